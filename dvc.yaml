@@ -234,6 +234,7 @@ stages:
     params:
       - compute.precision
       - labeler.checkpoint
+      - labeler.references
       - fingerprints.yaml:
           - label
     outs:

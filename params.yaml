@@ -57,6 +57,7 @@ labeler:
   base: scratch  # a BERT's hub name or folder (google-bert/bert-base-uncased); scratch is a small one
   epochs: 20  # 3 to 5 suit a pretrained base
   learning_rate: null  # null suits the base
+  references: auto  # judge by the cohort's labels (table), by the labeler, or auto: table if people made it
 
 nli:
   model: cross-encoder/nli-deberta-v3-xsmall  # a hub name or a folder

@@ -18,6 +18,7 @@ class LabelerSettings(Group):
     base: Name
     epochs: Annotated[int, Field(ge=1, le=1000)]
     learning_rate: Annotated[float, Field(gt=0, le=0.1)] | None
+    references: Literal["auto", "table", "labeler"]
 
     @model_validator(mode="after")
     def _checkpoint_is_used(self) -> Self:
@@ -37,7 +38,7 @@ class LabelerSettings(Group):
 
 
 class NliSettings(Group):
-    model: Name
+    model: Name | None
 
 
 class TextSettings(Group):
