@@ -242,10 +242,58 @@ stages:
     metrics:
       - data/metrics/label.json
 
+  needs:
+    desc: Say which of the two optional networks the score's features need
+    cmd: python -m calibrant.tasks needs
+    deps:
+      - calibrant/tasks/needs.py
+      - calibrant/artifacts.py
+    params:
+      - fit.features
+    outs:
+      - data/needs/nli.json
+      - data/needs/embed.json
+
+  embed:
+    desc: Embed the training patients' images, for the image score
+    cmd: python -m calibrant.tasks embed
+    deps:
+      - data/needs/embed.json
+      - data/finetune
+      - data/holdout/training
+      - calibrant/tasks/embed.py
+      - calibrant/artifacts.py
+      - calibrant/cohorts/store.py
+      - calibrant/models/batching.py
+      - calibrant/models/dense.py
+      - calibrant/models/generator.py
+      - calibrant/models/runtime.py
+      - calibrant/models/sampling/attention.py
+      - calibrant/models/sampling/job.py
+      - calibrant/models/sampling/memory.py
+      - calibrant/models/sampling/sampler.py
+      - calibrant/models/sampling/settings.py
+      - calibrant/models/vit_gpt2/decoder.py
+      - calibrant/models/vit_gpt2/network.py
+      - calibrant/models/vit_gpt2/preprocessing.py
+      - calibrant/sample_tables.py
+      - calibrant/shards/cluster.py
+      - calibrant/shards/identity.py
+      - calibrant/shards/job.py
+      - calibrant/shards/run.py
+      - calibrant/shards/store.py
+      - calibrant/shards/workers.py
+    params:
+      - compute.precision
+      - generate.samples
+    outs:
+      - data/embed
+
   nli:
     desc: Score entailment between each study's samples
     cmd: python -m calibrant.tasks nli
     deps:
+      - data/needs/nli.json
       - data/generate/samples.parquet
       - calibrant/tasks/nli.py
       - calibrant/artifacts.py
@@ -279,6 +327,7 @@ stages:
     desc: Choose each study's draft, and compute its features from the samples alone
     cmd: python -m calibrant.tasks features
     deps:
+      - data/holdout/training/studies.parquet
       - data/generate
       - data/label/samples.parquet
       - data/nli
@@ -287,7 +336,11 @@ stages:
       - calibrant/alignment/drafts.py
       - calibrant/alignment/evidence.py
       - calibrant/alignment/gates.py
+      - calibrant/alignment/image_score.py
       - calibrant/alignment/lexical.py
+      - calibrant/alignment/phrasing.py
+      - calibrant/alignment/predictors.py
+      - calibrant/alignment/sides.py
       - calibrant/alignment/stored.py
       - calibrant/alignment/uncertainty.py
       - calibrant/artifacts.py
@@ -319,6 +372,8 @@ stages:
     desc: Judge the drafts, fit the predictor of alignment, and score every draft
     cmd: python -m calibrant.tasks fit
     deps:
+      - data/holdout/training/studies.parquet
+      - data/embed
       - data/holdout/rest.parquet
       - data/generate
       - data/label/references.parquet
@@ -329,10 +384,13 @@ stages:
       - calibrant/alignment/drafts.py
       - calibrant/alignment/evidence.py
       - calibrant/alignment/gates.py
+      - calibrant/alignment/image_score.py
       - calibrant/alignment/lexical.py
+      - calibrant/alignment/phrasing.py
       - calibrant/alignment/predictors.py
       - calibrant/alignment/probe.py
       - calibrant/alignment/scorer.py
+      - calibrant/alignment/sides.py
       - calibrant/alignment/splits.py
       - calibrant/alignment/stored.py
       - calibrant/alignment/uncertainty.py
@@ -359,6 +417,7 @@ stages:
       - calibrant/tasks/select.py
       - calibrant/alignment/criterion.py
       - calibrant/alignment/decisions.py
+      - calibrant/alignment/sides.py
       - calibrant/alignment/splits.py
       - calibrant/artifacts.py
       - calibrant/conditions.py
@@ -379,25 +438,32 @@ stages:
     desc: FDR and power against alpha, over repeated splits
     cmd: python -m calibrant.tasks study
     deps:
+      - data/holdout/training/studies.parquet
+      - data/embed
       - data/holdout/rest.parquet
       - data/generate
       - data/label/references.parquet
       - data/features
       - calibrant/tasks/study.py
       - calibrant/alignment/criterion.py
+      - calibrant/alignment/decisions.py
       - calibrant/alignment/drafts.py
       - calibrant/alignment/evidence.py
       - calibrant/alignment/gates.py
+      - calibrant/alignment/image_score.py
       - calibrant/alignment/lexical.py
+      - calibrant/alignment/phrasing.py
       - calibrant/alignment/predictors.py
       - calibrant/alignment/probe.py
       - calibrant/alignment/scorer.py
+      - calibrant/alignment/sides.py
       - calibrant/alignment/splits.py
       - calibrant/alignment/stored.py
       - calibrant/alignment/study.py
       - calibrant/alignment/uncertainty.py
       - calibrant/artifacts.py
       - calibrant/conditions.py
+      - calibrant/conformal/certify.py
       - calibrant/conformal/selection.py
       - calibrant/conformal/selection_inputs.py
       - calibrant/conformal/selection_summary.py
@@ -407,6 +473,7 @@ stages:
       - split
       - fit
       - select.strata
+      - select.delta
       - study
     outs:
       - data/study
@@ -433,19 +500,24 @@ stages:
       - data/metrics/select.json
       - calibrant/tasks/report.py
       - calibrant/alignment/criterion.py
+      - calibrant/alignment/decisions.py
       - calibrant/alignment/drafts.py
       - calibrant/alignment/evidence.py
       - calibrant/alignment/gates.py
+      - calibrant/alignment/image_score.py
       - calibrant/alignment/lexical.py
+      - calibrant/alignment/phrasing.py
       - calibrant/alignment/predictors.py
       - calibrant/alignment/probe.py
       - calibrant/alignment/scorer.py
+      - calibrant/alignment/sides.py
       - calibrant/alignment/splits.py
       - calibrant/alignment/stored.py
       - calibrant/alignment/study.py
       - calibrant/alignment/uncertainty.py
       - calibrant/artifacts.py
       - calibrant/conditions.py
+      - calibrant/conformal/certify.py
       - calibrant/conformal/selection.py
       - calibrant/conformal/selection_inputs.py
       - calibrant/conformal/selection_summary.py

@@ -60,11 +60,12 @@ labeler:
   references: auto  # judge by the cohort's labels (table), by the labeler, or auto: table if people made it
 
 nli:
-  model: cross-encoder/nli-deberta-v3-xsmall  # a hub name or a folder
+  model: cross-encoder/nli-deberta-v3-xsmall  # a hub name or a folder; null switches NLI off
 
-criterion:
-  min_agreement: 12        # conditions, of 14, on which an aligned draft agrees with its reference
-  miss_no_pathology: true  # and it misses none that the reference calls present or uncertain
+criterion:  # a release needs both of the first two
+  miss_no_pathology: true    # an aligned draft misses none that the reference calls present or uncertain
+  invent_no_pathology: true  # it names no other, hedged or not, and puts none on the wrong side
+  min_agreement: 0           # it agrees on this many of the 14 conditions; the paper's only rule is 12
 
 features:
   draft: consensus     # which sample is the draft: consensus, or first as in the paper

@@ -41,14 +41,19 @@ def read_parquet(path: Path, columns: Sequence[str] | None = None) -> pd.DataFra
         return file.read(columns).to_pandas()
 
 
-def write_json(content: Mapping[str, Any], path: Path) -> None:
-    write_metrics({"format": FORMAT, **content}, path)
+def write_json(content: Mapping[str, Any], path: Path, version: int = FORMAT) -> None:
+    write_metrics({"format": version, **content}, path)
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    return read_versioned(path, FORMAT)[0]
+
+
+def read_versioned(path: Path, newest: int) -> tuple[dict[str, Any], int]:
+    """For a file whose format has changed: its content, and the version that it is in."""
     content = json.loads(path.read_bytes())
-    _check_format(content.pop("format", 0), path)
-    return content
+    _check_format(version := content.pop("format", 0), path, newest)
+    return content, version
 
 
 def write_metrics(metrics: Mapping[str, Any], path: Path) -> None:
@@ -58,8 +63,8 @@ def write_metrics(metrics: Mapping[str, Any], path: Path) -> None:
     path.write_text(text + "\n", encoding="utf-8")
 
 
-def _check_format(version: int, path: Path) -> None:
-    if version > FORMAT:
+def _check_format(version: int, path: Path, newest: int = FORMAT) -> None:
+    if version > newest:
         raise InputError(f"{path} is in format {version}, from a newer calibrant: upgrade.")
     if version < 1:
         raise InputError(f"{path} was not written by calibrant.")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from calibrant.artifacts import parquet_writer
+from calibrant.artifacts import parquet_writer, write_parquet
 from calibrant.models.generator import Generated
 
 SAMPLES = pa.schema(
@@ -49,3 +49,9 @@ def write_tables(results: Iterable[tuple[str, Generated]], folder: Path) -> dict
                 empty_samples=sum(not text.strip() for text in columns["text"]),
             )
     return dict(counts)
+
+
+def write_embeddings(study_ids: list[str], results: Iterable[Generated], folder: Path) -> None:
+    """embeddings.parquet alone, for few enough studies to hold in memory."""
+    table = pa.table([study_ids, [result.embedding for result in results]], schema=EMBEDDINGS)
+    write_parquet(table, folder / "embeddings.parquet")

@@ -6,18 +6,17 @@ from pathlib import Path
 import pyarrow as pa
 
 from calibrant.alignment.criterion import Criterion
-from calibrant.alignment.drafts import Drafting
-from calibrant.alignment.stored import described_batches
+from calibrant.alignment.stored import described_batches, drafting_of
 from calibrant.artifacts import parquet_writer
 from calibrant.tasks.settings import Params
 
 
 def run(params: Params) -> None:
-    criterion = Criterion(**params.criterion.model_dump())
-    drafting = Drafting(params.features.draft, params.features.max_repetition, criterion)
+    data, criterion = Path("data"), Criterion(**params.criterion.model_dump())
+    drafting = drafting_of(data, params.features.draft, params.features.max_repetition, criterion)
     with ExitStack() as stack:
         writer = None
-        for described in described_batches(Path("data"), drafting):
+        for described in described_batches(data, drafting):
             table = pa.Table.from_pandas(described, preserve_index=False)
             writer = writer or stack.enter_context(
                 parquet_writer(Path("data/features/features.parquet"), table.schema)

@@ -5,11 +5,17 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from calibrant.alignment.criterion import Criterion
-from calibrant.alignment.drafts import Drafting
+from calibrant.alignment.image_score import Sight
 from calibrant.alignment.predictors import auc
-from calibrant.alignment.scorer import Scorer, importance
+from calibrant.alignment.scorer import Inputs, Scorer, importance
 from calibrant.alignment.splits import SPLITS
-from calibrant.alignment.stored import by_study, has_verdicts, possible_drafting, read_labelled
+from calibrant.alignment.stored import (
+    by_study,
+    drafting_of,
+    has_verdicts,
+    read_labelled,
+    taught_image_score,
+)
 from calibrant.artifacts import read_parquet, write_json, write_metrics, write_parquet
 from calibrant.tasks.settings import Params
 
@@ -18,7 +24,7 @@ DATA = Path("data")
 
 def run(params: Params) -> None:
     criterion = Criterion(**params.criterion.model_dump())
-    drafting = Drafting(params.features.draft, params.features.max_repetition, criterion)
+    drafting = drafting_of(DATA, params.features.draft, params.features.max_repetition, criterion)
     studies = read_labelled(DATA, criterion)
     table = read_parquet(DATA / "features/features.parquet", ["study_id"])
     table = table.join(
@@ -26,14 +32,14 @@ def run(params: Params) -> None:
     )
     rows = {name: (table["split"] == name).to_numpy() for name in SPLITS}
 
+    tuning, training = (studies.take(rows[name]).unbarred() for name in ("tuning", "training"))
     with threadpool_limits(1):  # rounding would otherwise depend on the number of threads
-        scorer = Scorer.fit(
-            possible_drafting(drafting, DATA),
-            params.fit.features,
-            params.fit.predictor,
-            studies.take(rows["tuning"]),
-            studies.take(rows["training"]),
-            params.seed,
+        sight = Sight.of(training, taught_image_score(DATA, params.seed), params.seed)
+        inputs, features = Inputs.fit(params.fit.features, tuning, training, sight)
+        predictor = inputs.fit_predictor(params.fit.predictor, features, training, params.seed)
+        scorer = Scorer(drafting, inputs, predictor)
+        normal = table.assign(
+            aligned=studies.normal_aligned, score=sight.normality(studies.evidence)
         )
         scores = scorer.score(studies.evidence)
         falls = importance(scorer, studies.take(rows["test"]), params.seed)
@@ -41,6 +47,7 @@ def run(params: Params) -> None:
     scorer.save(DATA / "fit/scorer.json")
     write_json({"importance": falls}, DATA / "fit/importance.json")
     write_parquet(table.assign(aligned=studies.aligned, score=scores), DATA / "fit/scores.parquet")
+    write_parquet(normal, DATA / "fit/normal_draft.parquet")
     metrics = {
         "predictor": scorer.predictor.name,
         "judged_by": "verdicts" if has_verdicts(DATA) else "criterion",

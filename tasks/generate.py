@@ -29,17 +29,11 @@ def run(params: Params) -> None:
 
 
 def _sample(params: Params, study_ids: list[str]) -> dict[str, int]:
-    from calibrant.models.runtime import pick_device, pick_dtype
     from calibrant.models.sampling.job import SamplingJob, unpack
     from calibrant.sample_tables import write_tables
 
-    dtype = pick_dtype(pick_device(params.compute.device), params.compute.precision)
-    job = SamplingJob(
-        Path("data/finetune").absolute(),
-        Sampling(**params.generate.model_dump(exclude={"samples"}), seed=params.seed),
-        params.compute.device,
-        str(dtype).removeprefix("torch."),
-    )
+    sampling = Sampling(**params.generate.model_dump(exclude={"samples"}), seed=params.seed)
+    job = SamplingJob.of("data/finetune", sampling, params.compute.device, params.compute.precision)
     with open_images(Path("data/ingest"), study_ids) as images:
         keys = (content_key(image.tobytes()) for image in images)
         store = Path("data/.store/generate")

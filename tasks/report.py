@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from calibrant.alignment.criterion import Criterion
-from calibrant.alignment.stored import by_study
+from calibrant.alignment.criterion import Criterion, Reading
+from calibrant.alignment.stored import by_study, read_references
 from calibrant.artifacts import read_json, read_parquet, write_metrics
 from calibrant.conditions import CONDITIONS
 from calibrant.report.draft_quality import label_f1, mean_rouge_l
@@ -26,7 +26,8 @@ def run(params: Params) -> None:
         by_finding=params.select.strata == "finding",
         generated=params.ingest.cohort == "data/demo",
         decisions=decisions,
-        references=by_study(REFERENCES, decisions["study_id"], *CONDITIONS).to_numpy(),
+        drafts=Reading.of(decisions["draft"], decisions[list(CONDITIONS)].to_numpy()),
+        references=read_references(DATA, decisions["study_id"]),
         curves=read_parquet(DATA / "study/curves.parquet"),
         splits=params.study.splits,
         certificate=read_json(DATA / "select/certificate.json"),

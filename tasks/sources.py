@@ -49,7 +49,7 @@ def sources(params: Params) -> dict[str, Sources]:
         "labeler": Sources(given("labeler.checkpoint"), {"labeler.base": bert} if bert else {}),
         "generate": Sources(given("generate.samples")),
         "label": Sources(given("labeler.checkpoint")),
-        "nli": Sources(models=given("nli.model")),
+        "nli": Sources(models=given("nli.model") if params.nli_model else {}),
         **{f"logits@{name}": _of_run(name, run) for name, run in params.sets.runs.items()},
     }
 

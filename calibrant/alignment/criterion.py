@@ -1,33 +1,89 @@
-"""When a draft counts as aligned with its reference, judged by their condition labels."""
+"""When a draft counts as aligned with its reference, judged by their findings."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from calibrant.conditions import PATHOLOGIES, POSITIVE, UNCERTAIN
+from calibrant.alignment.sides import sides_of
+from calibrant.conditions import CONDITIONS, NOT_MENTIONED, PATHOLOGIES, POSITIVE, UNCERTAIN
+
+# CheXpert's hierarchy (Irvin et al., 2019): each of these is a vaguer name for the others.
+PARENTS = {
+    "Enlarged Cardiomediastinum": ("Cardiomegaly",),
+    "Lung Opacity": ("Lung Lesion", "Edema", "Consolidation", "Pneumonia", "Atelectasis"),
+    "Consolidation": ("Pneumonia",),
+}
+_FAMILIES = {
+    CONDITIONS.index(parent): [CONDITIONS.index(name) for name in (parent, *children)]
+    for parent, children in PARENTS.items()
+}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What some texts say. Both arrays are (..., 14), and indexing acts on the leading axes."""
+
+    labels: np.ndarray  # class codes
+    sides: np.ndarray  # the bits of `sides.py`, 0 where none is stated
+
+    @classmethod
+    def of(cls, texts: Iterable[str], labels: np.ndarray) -> "Reading":
+        """Texts in the order of the labels' leading axes, flattened."""
+        sides = np.array([sides_of(text) for text in texts], np.int8).reshape(labels.shape)
+        return cls(labels, sides * reported(labels))
+
+    def __getitem__(self, index: Any) -> "Reading":
+        return Reading(self.labels[index], self.sides[index])
+
+
+NORMAL_REPORT = Reading(
+    np.array([POSITIVE if name == "No Finding" else NOT_MENTIONED for name in CONDITIONS], np.int8),
+    np.zeros(len(CONDITIONS), np.int8),
+)
 
 
 @dataclass(frozen=True)
 class Criterion:
-    """The paper's rule is `Criterion(12, miss_no_pathology=False)`, which a fixed "normal"
-    report meets even for a lone pneumothorax."""
+    """By default, a draft reports just the pathologies of its reference, on the same sides."""
 
-    min_agreement: int = 12
+    min_agreement: int = 0
     miss_no_pathology: bool = True
+    invent_no_pathology: bool = True
 
-    def aligned(self, drafts: np.ndarray, references: np.ndarray) -> np.ndarray:
-        """Class codes, (..., 14) each, to bool, (...)."""
-        agreement = ((drafts == POSITIVE) == (references == POSITIVE)).sum(axis=-1)
-        aligned = agreement >= self.min_agreement
+    @property
+    def two_sided(self) -> bool:
+        """Under any other rule, a draft that ignores the image gets credit."""
+        return self.miss_no_pathology and self.invent_no_pathology
+
+    def aligned(self, drafts: Reading, references: Reading) -> np.ndarray:
+        """Bool, (...). The leading axes broadcast."""
+        agree = (drafts.labels == POSITIVE) == (references.labels == POSITIVE)
+        faults = np.zeros(agree.shape, bool)
         if self.miss_no_pathology:
-            aligned &= ~missed(drafts, references)[..., : len(PATHOLOGIES)].any(axis=-1)
-        return aligned
+            faults |= missed(drafts.labels, references.labels)
+        if self.invent_no_pathology:
+            faults |= invented(drafts.labels, references.labels) | misplaced(drafts, references)
+        faultless = ~faults[..., : len(PATHOLOGIES)].any(axis=-1)
+        return faultless & (agree.sum(axis=-1) >= self.min_agreement)
 
     def __str__(self) -> str:
-        rule = f"it agrees with the reference on at least {self.min_agreement} of 14 conditions"
-        if self.miss_no_pathology:
-            rule += ", and misses no pathology that the reference calls present or uncertain"
-        return rule
+        rules = {
+            f"agrees with the reference on at least {self.min_agreement} of 14 conditions": (
+                self.min_agreement
+            ),
+            "misses no pathology that the reference calls present or uncertain": (
+                self.miss_no_pathology
+            ),
+            "invents no pathology, hedged or not, nor puts one on the wrong side": (
+                self.invent_no_pathology
+            ),
+        }
+        return "it " + (", and ".join(rule for rule, holds in rules.items() if holds) or "exists")
+
+
+PAPER = Criterion(12, miss_no_pathology=False, invent_no_pathology=False)
 
 
 def reported(labels: np.ndarray) -> np.ndarray:
@@ -39,9 +95,28 @@ def missed(drafts: np.ndarray, references: np.ndarray) -> np.ndarray:
     return reported(references) & ~reported(drafts)
 
 
+def invented(drafts: np.ndarray, references: np.ndarray) -> np.ndarray:
+    """Naming the parent of a finding that the reference reports invents nothing."""
+    return reported(drafts) & ~_with_parents(reported(references))
+
+
+def misplaced(drafts: Reading, references: Reading) -> np.ndarray:
+    """Where both state sides, and the draft adds one or leaves one out."""
+    allowed = _with_parents(references.sides)
+    added = (allowed != 0) & (drafts.sides & ~allowed != 0)
+    return added | ((drafts.sides != 0) & (references.sides & ~drafts.sides != 0))
+
+
 def abnormal(labels: np.ndarray) -> np.ndarray:
     return np.asarray(reported(labels)[..., : len(PATHOLOGIES)].any(axis=-1))
 
 
 def finding(labels: np.ndarray) -> np.ndarray:
     return np.where(abnormal(labels), "abnormal", "normal")
+
+
+def _with_parents(bits: np.ndarray) -> np.ndarray:
+    joined = bits.copy()
+    for parent, family in _FAMILIES.items():
+        joined[..., parent] = np.bitwise_or.reduce(bits[..., family], axis=-1)
+    return joined

@@ -1,14 +1,14 @@
 """From scored drafts to decisions on the test split, and a certificate for later drafts."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from calibrant.alignment.criterion import finding
+from calibrant.alignment.criterion import NORMAL_REPORT, finding
 from calibrant.alignment.splits import refuse_shared_patients
 from calibrant.conditions import CONDITIONS
 from calibrant.conformal.certify import certify_threshold
@@ -43,9 +43,23 @@ class Decided:
         return {
             "alpha": self.policy.alpha,
             "candidates": len(self.table),
+            "error_if_all_passed": 1 - aligned.mean() if len(aligned) else None,
             **outcome(self.table["selected"].to_numpy(), aligned),
             "certified": outcome(self.table["certified"].to_numpy(), aligned),
         }
+
+
+def clears(
+    scores: np.ndarray, strata: Iterable[Hashable], thresholds: Mapping[Hashable, float]
+) -> np.ndarray:
+    """A stratum without a threshold passes nothing."""
+    return scores >= np.array([thresholds.get(stratum, math.inf) for stratum in strata])
+
+
+def as_normal_drafts(scored: pd.DataFrame, normal: pd.DataFrame) -> pd.DataFrame:
+    """The same studies for `decide`, with a fixed normal draft's `score` and `aligned`."""
+    labels = dict(zip(CONDITIONS, NORMAL_REPORT.labels, strict=True))
+    return scored.assign(score=normal["score"], aligned=normal["aligned"], **labels)
 
 
 def decide(scored: pd.DataFrame, policy: Policy, calibration_share: float) -> Decided:
@@ -74,8 +88,6 @@ def decide(scored: pd.DataFrame, policy: Policy, calibration_share: float) -> De
     thresholds = certify_threshold(
         *evidence, policy.alpha, policy.delta, groups, strata=strata[calibrates]
     )
-    bars = np.array([thresholds.get(stratum, math.inf) for stratum in strata[new.index]])
-    table = new.assign(
-        p_value=selection.p_values, selected=selection.selected, certified=new["score"] >= bars
-    )
+    certified = clears(new["score"].to_numpy(), strata[new.index], thresholds)
+    table = new.assign(p_value=selection.p_values, selected=selection.selected, certified=certified)
     return Decided(policy, table, thresholds, shortfalls(selection, calibration_share))

@@ -1,14 +1,16 @@
 """From each study's samples to its draft, the gate that may bar it, and its features."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 
-from calibrant.alignment.criterion import Criterion, abnormal, missed, reported
+from calibrant.alignment.criterion import Criterion, Reading, abnormal, missed, reported
 from calibrant.alignment.gates import gate
 from calibrant.alignment.lexical import Words, words
+from calibrant.alignment.phrasing import Phrasing
 from calibrant.alignment.uncertainty import (
     UNCERTAINTY_FEATURES,
     Columns,
@@ -42,7 +44,7 @@ class Samples:
     n_tokens: np.ndarray  # (n, M)
     finished: np.ndarray  # (n, M) bool
     labels: np.ndarray  # (n, M, 14) class codes
-    nli_logits: np.ndarray  # (n, M, M, 3)
+    nli_logits: np.ndarray | None  # (n, M, M, 3)
 
 
 @dataclass(frozen=True)
@@ -50,21 +52,24 @@ class Drafting:
     choice: str  # "first" or "consensus"
     max_repetition: float
     criterion: Criterion
+    phrasing: Phrasing = field(default_factory=Phrasing)
 
     def describe(self, samples: Samples) -> pd.DataFrame:
         """A row for each study: DRAFT_COLUMNS, then features. `gate` is "" unless it is barred."""
         tokens = [[words(text) for text in texts] for texts in samples.texts]
         gates = self._gates(samples, tokens)
         per_token = np.nan_to_num(samples.log_likelihoods) / np.maximum(samples.n_tokens, 1)
+        read = Reading.of(chain.from_iterable(samples.texts), samples.labels)
         # [study, sample as the draft, sample as its reference]
-        agrees = self.criterion.aligned(samples.labels[:, :, None], samples.labels[:, None])
+        agrees = self.criterion.aligned(read[:, :, None], read[:, None])
         draft = np.zeros(len(tokens), np.intp)
         if self.choice == "consensus":
             draft = _consensus(samples.labels, agrees, per_token, gates != "")
         chosen = np.arange(len(draft)), draft
-        features = {
-            **lexical_features(tokens, draft),
-            **nli_features(samples.nli_logits, samples.log_likelihoods, draft),
+        features = lexical_features(tokens, draft)
+        if samples.nli_logits is not None:
+            features |= nli_features(samples.nli_logits, samples.log_likelihoods, draft)
+        features |= {
             "Likelihood": np.nan_to_num(samples.log_likelihoods[chosen]),
             "Likelihood per token": per_token[chosen],
             "Likelihood of all samples": per_token.mean(axis=1),
@@ -88,6 +93,7 @@ class Drafting:
         return np.array(
             [
                 gate(text, sample, self.max_repetition, finished)
+                or "word salad" * self.phrasing.is_salad(text)
                 for study in zip(samples.texts, tokens, samples.finished, strict=True)
                 for text, sample, finished in zip(*study, strict=True)
             ]

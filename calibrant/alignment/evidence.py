@@ -23,7 +23,7 @@ class Evidence:
     @classmethod
     def of(cls, described: pd.DataFrame, embeddings: np.ndarray | None = None) -> "Evidence":
         """From the table that `Drafting.describe` returns."""
-        features = described.drop(columns=list(DRAFT_COLUMNS), errors="ignore")
+        features = described.drop(columns=list(DRAFT_COLUMNS))
         return cls(
             {name: at for at, name in enumerate(features.columns)},
             np.ascontiguousarray(features, np.float32),
@@ -45,13 +45,14 @@ class Labelled:
     evidence: Evidence
     references: np.ndarray  # (n, 14) class codes
     aligned: np.ndarray  # (n,) bool
+    normal_aligned: np.ndarray  # (n,) bool: whether a fixed normal draft would be
     patients: np.ndarray  # (n,) int
 
     def __len__(self) -> int:
         return len(self.aligned)
 
     def take(self, rows: np.ndarray) -> "Labelled":
-        arrays = self.references, self.aligned, self.patients
+        arrays = self.references, self.aligned, self.normal_aligned, self.patients
         return Labelled(self.evidence.take(rows), *(array[rows] for array in arrays))
 
     def unbarred(self) -> "Labelled":

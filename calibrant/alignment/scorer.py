@@ -10,12 +10,15 @@ import pandas as pd
 from calibrant.alignment.criterion import Criterion
 from calibrant.alignment.drafts import DRAFT_COLUMNS, FAMILIES, Drafting, Samples
 from calibrant.alignment.evidence import Evidence, Labelled
+from calibrant.alignment.image_score import Sight
+from calibrant.alignment.phrasing import Phrasing
 from calibrant.alignment.predictors import Predictor, auc, fit_predictor, predictor_from_json
-from calibrant.alignment.probe import PROBE_FEATURES, Probe
+from calibrant.alignment.probe import COUNTS, MATCH, NORMAL_IMAGE, Probe
 from calibrant.alignment.uncertainty import feature_of
-from calibrant.artifacts import read_json, write_json
+from calibrant.artifacts import read_versioned, write_json
 from calibrant.errors import InputError
 
+FORMAT = 2
 BLOCK = 5000  # studies
 
 
@@ -25,10 +28,11 @@ class Inputs:
 
     columns: list[str]  # one for each feature, at its tuned settings
     probe: Probe | None
+    probed: list[str]  # the probe's features that are used
 
     @classmethod
     def fit(
-        cls, families: Collection[str], tuning: Labelled, training: Labelled, seed: int
+        cls, families: Collection[str], tuning: Labelled, training: Labelled, sight: Sight
     ) -> tuple["Inputs", np.ndarray]:
         """Also returns the training studies' features. Without tuning studies, those tune too."""
         wanted = [
@@ -37,32 +41,33 @@ class Inputs:
         columns = tuned_columns(wanted, tuning if len(tuning) else training)
         features = training.evidence.features(columns)
         if "conditions" not in families and "image" not in families:
-            return cls(columns, None), features
-        probe, probed = Probe.fit(training, "image" in families, seed)
-        return cls(columns, probe), np.hstack([features, probed])
+            return cls(columns, None, []), features
+        probe, probed = Probe.fit(training, sight if "image" in families else sight.blind())
+        return cls(columns, probe, list(probed)), np.column_stack([features, *probed.values()])
 
     @property
     def names(self) -> list[str]:
-        return [*map(feature_of, self.columns), *(PROBE_FEATURES if self.probe else ())]
+        return [*map(feature_of, self.columns), *self.probed]
 
     def fit_predictor(
         self, name: str, features: np.ndarray, training: Labelled, seed: int
     ) -> Predictor:
-        # The probe has learned this feature from many more labels than there are verdicts, so it
-        # is trusted sooner than the others.
-        shrinkage = np.where(np.array(self.names) == PROBE_FEATURES[0], 1 / 25, 1)
+        # These have learned from many more labels than there are verdicts, so they are trusted
+        # sooner than the others.
+        shrinkage = np.where(np.isin(self.names, [MATCH, NORMAL_IMAGE]), 1 / 25, 1)
         return fit_predictor(name, features, training.aligned, training.patients, seed, shrinkage)
 
     def features(self, evidence: Evidence) -> np.ndarray:
         features = evidence.features(self.columns)
         if self.probe is None:
             return features
-        if len(self.probe.center) not in (0, evidence.embeddings.shape[1]):
+        if (length := len(self.probe.image.center)) not in (0, evidence.embeddings.shape[1]):
             raise InputError(
-                f"the predictor was fitted on image embeddings of length {len(self.probe.center)}, "
+                f"the predictor was fitted on image embeddings of length {length}, "
                 f"not {evidence.embeddings.shape[1]}"
             )
-        return np.hstack([features, self.probe.features(evidence)])
+        probed = self.probe.features(evidence)
+        return np.column_stack([features, *(probed[name] for name in self.probed)])
 
 
 @dataclass(frozen=True)
@@ -70,20 +75,6 @@ class Scorer:
     drafting: Drafting
     inputs: Inputs
     predictor: Predictor
-
-    @classmethod
-    def fit(
-        cls,
-        drafting: Drafting,
-        families: Collection[str],
-        predictor: str,
-        tuning: Labelled,
-        training: Labelled,
-        seed: int,
-    ) -> "Scorer":
-        training = training.unbarred()
-        inputs, features = Inputs.fit(families, tuning.unbarred(), training, seed)
-        return cls(drafting, inputs, inputs.fit_predictor(predictor, features, training, seed))
 
     def score(self, evidence: Evidence) -> np.ndarray:
         scores = np.empty(len(evidence.barred))
@@ -98,21 +89,33 @@ class Scorer:
         return described[list(DRAFT_COLUMNS)].assign(score=scores)
 
     def save(self, path: Path) -> None:
+        drafting = self.drafting
         stored = {
-            "drafting": asdict(self.drafting),
+            "drafting": {
+                "choice": drafting.choice,
+                "max_repetition": drafting.max_repetition,
+                "criterion": asdict(drafting.criterion),
+            },
             "columns": self.inputs.columns,
+            "probed": self.inputs.probed,
             "probe": self.inputs.probe and self.inputs.probe.to_json(),
             "predictor": self.predictor.to_json(),
+            "phrasing": drafting.phrasing.to_json(),
         }
-        write_json(stored, path)
+        write_json(stored, path, FORMAT)
 
     @classmethod
     def load(cls, path: Path) -> "Scorer":
-        stored = read_json(path)
+        stored, version = read_versioned(path, FORMAT)
+        if version == 1:  # calibrated without these, so it goes on deciding without them
+            stored["drafting"]["criterion"]["invent_no_pathology"] = False
+            stored |= {"phrasing": [], "probed": list(COUNTS) if stored["probe"] else []}
         criterion = Criterion(**stored["drafting"].pop("criterion"))
+        phrasing = Phrasing.from_json(stored["phrasing"])
+        probe = stored["probe"] and Probe.from_json(stored["probe"])
         return cls(
-            Drafting(**stored["drafting"], criterion=criterion),
-            Inputs(stored["columns"], stored["probe"] and Probe.from_json(stored["probe"])),
+            Drafting(**stored["drafting"], criterion=criterion, phrasing=phrasing),
+            Inputs(stored["columns"], probe, stored["probed"]),
             predictor_from_json(stored["predictor"]),
         )
 
@@ -123,13 +126,16 @@ def gated(scores: np.ndarray, evidence: Evidence) -> np.ndarray:
 
 
 def tuned_columns(features: Collection[str], studies: Labelled) -> list[str]:
-    """For each feature, the temperature and cutoff at which it alone best ranks these studies."""
+    """For each feature, the temperature and cutoff at which it alone best ranks these studies.
+
+    Features that weren't computed, such as those of NLI when it is off, are left out.
+    """
     columns = [column for column in studies.evidence.columns if feature_of(column) in features]
     merit = np.abs(auc(studies.evidence.features(columns), studies.aligned) - 0.5)
     best: dict[str, str] = {}
     for at in np.argsort(-merit, kind="stable"):
         best.setdefault(feature_of(columns[at]), columns[at])
-    return [best[feature] for feature in features]
+    return [best[feature] for feature in features if feature in best]
 
 
 def importance(scorer: Scorer, studies: Labelled, seed: int) -> dict[str, float]:

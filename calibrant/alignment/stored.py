@@ -1,48 +1,55 @@
 """Read the earlier stages' outputs into the shapes that selection works on."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from calibrant.alignment.criterion import Criterion
+from calibrant.alignment.criterion import NORMAL_REPORT, Criterion, Reading
 from calibrant.alignment.drafts import Drafting, Samples
 from calibrant.alignment.evidence import Evidence, Labelled
+from calibrant.alignment.image_score import ImageScore
+from calibrant.alignment.phrasing import Phrasing
 from calibrant.artifacts import open_parquet, read_parquet
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
 from calibrant.progress import progress
 
+TRAINING, LOGITS = "holdout/training/studies.parquet", "nli/logits.parquet"
 BATCH_PAIRS = 100_000
 BATCH_EMBEDDINGS = 4096
 
 
 def described_batches(data: Path, drafting: Drafting) -> Iterator[pd.DataFrame]:
     """`Drafting.describe` for all studies, with their ids, a bounded number at a time."""
-    drafting = possible_drafting(drafting, data)
-    total = -(-_rows(data / "nli/logits.parquet") // _batch_shape(data)[0])
+    total = -(-_rows(data / "generate/samples.parquet") // math.prod(_batch_shape(data)))
     for ids, samples in progress(sample_batches(data), "batches of features", total):
         yield pd.concat([pd.Series(ids, name="study_id"), drafting.describe(samples)], axis=1)
 
 
-def possible_drafting(drafting: Drafting, data: Path) -> Drafting:
-    """A team's own verdicts are about the first sample, so no other can be the draft."""
-    return replace(drafting, choice="first") if has_verdicts(data) else drafting
+def drafting_of(data: Path, choice: str, max_repetition: float, criterion: Criterion) -> Drafting:
+    """A team's own verdicts are about the first sample, so no other can then be the draft."""
+    phrasing = Phrasing.fit(read_parquet(data / TRAINING, ["report"])["report"].tolist())
+    return Drafting("first" if has_verdicts(data) else choice, max_repetition, criterion, phrasing)
 
 
 def sample_batches(data: Path) -> Iterator[tuple[list[str], Samples]]:
     paths = [data / "generate/samples.parquet", data / "label/samples.parquet"]
-    logits_path = data / "nli/logits.parquet"
     studies, size = _batch_shape(data)
     batches = [_batches(path, studies * size) for path in paths]
-    for samples, labels, logits in zip(*batches, _batches(logits_path, studies), strict=True):
-        ids = logits["study_id"].to_pylist()
-        if any(table["study_id"].to_pylist()[::size] != ids for table in (samples, labels)):
+    if (data / LOGITS).exists():
+        batches.append(_batches(data / LOGITS, studies))
+    for samples, labels, *logits in zip(*batches, strict=True):
+        ids, texts = samples["study_id"].to_pylist()[::size], samples["text"].to_pylist()
+        others = (
+            labels["study_id"].to_pylist()[::size],
+            *(t["study_id"].to_pylist() for t in logits),
+        )
+        if any(other != ids for other in others):
             raise InputError("samples, labels and NLI logits are of different runs: run again.")
-        texts = samples["text"].to_pylist()
         yield (
             ids,
             Samples(
@@ -51,7 +58,7 @@ def sample_batches(data: Path) -> Iterator[tuple[list[str], Samples]]:
                 samples["n_tokens"].to_numpy().reshape(-1, size),
                 samples["finished"].to_numpy().reshape(-1, size),
                 np.stack([labels[name] for name in CONDITIONS], axis=1).reshape(len(ids), size, -1),
-                _matrix(logits["logits"]).reshape(-1, size, size, 3),
+                _matrix(logits[0]["logits"]).reshape(-1, size, size, 3) if logits else None,
             ),
         )
 
@@ -62,23 +69,38 @@ def has_verdicts(data: Path) -> bool:
 
 def read_labelled(data: Path, criterion: Criterion) -> Labelled:
     """The studies of the `features` stage, in its order."""
-    path = data / "features/features.parquet"
-    with open_parquet(path) as file:
-        columns = [name for name in file.schema_arrow.names if name != "draft"]
-    return label_drafts(read_parquet(path, columns), data, criterion)
+    return label_drafts(read_parquet(data / "features/features.parquet"), data, criterion)
 
 
 def label_drafts(described: pd.DataFrame, data: Path, criterion: Criterion) -> Labelled:
     """Join described drafts, which have a `study_id`, to their patients and references."""
     ids = described["study_id"]
-    evidence = Evidence.of(described.drop(columns="study_id"), _embeddings(data, ids))
-    references = by_study(data / "label/references.parquet", ids, *CONDITIONS).to_numpy(np.int8)
+    embeddings = _embeddings(data / "generate/embeddings.parquet", ids)
+    evidence = Evidence.of(described.drop(columns="study_id"), embeddings)
+    references = read_references(data, ids)
     if has_verdicts(data):
         aligned = by_study(data / "generate/verdicts.parquet", ids, "aligned").to_numpy(bool)[:, 0]
     else:
-        aligned = criterion.aligned(evidence.labels, references)
+        aligned = criterion.aligned(Reading.of(described["draft"], evidence.labels), references)
+    normal = criterion.aligned(NORMAL_REPORT, references)
     patients = by_study(data / "holdout/rest.parquet", ids, "patient_id")["patient_id"]
-    return Labelled(evidence, references, aligned, pd.factorize(patients)[0])
+    return Labelled(evidence, references.labels, aligned, normal, pd.factorize(patients)[0])
+
+
+def read_references(data: Path, ids: pd.Series) -> Reading:
+    labels = by_study(data / "label/references.parquet", ids, *CONDITIONS).to_numpy(np.int8)
+    return Reading.of(by_study(data / "holdout/rest.parquet", ids, "report")["report"], labels)
+
+
+def taught_image_score(data: Path, seed: int) -> ImageScore | None:
+    """The image score that the training patients' labels teach, if `embed` found enough."""
+    path = data / "embed/embeddings.parquet"
+    if not path.exists():
+        return None
+    ids = read_parquet(path, ["study_id"])["study_id"]
+    studies = by_study(data / TRAINING, ids, "patient_id", *CONDITIONS)
+    labels, patients = studies[list(CONDITIONS)].to_numpy(), pd.factorize(studies["patient_id"])[0]
+    return ImageScore.fit(_embeddings(path, ids), labels, patients, seed)[0]
 
 
 def by_study(path: Path, ids: pd.Series, *columns: str) -> pd.DataFrame:
@@ -87,10 +109,9 @@ def by_study(path: Path, ids: pd.Series, *columns: str) -> pd.DataFrame:
     return table.iloc[_places(table["study_id"], ids, path), 1:].reset_index(drop=True)
 
 
-def _embeddings(data: Path, ids: pd.Series) -> np.ndarray | None:
-    path = data / "generate/embeddings.parquet"
+def _embeddings(path: Path, ids: pd.Series) -> np.ndarray:
     if not path.exists():
-        return None
+        return np.zeros((len(ids), 0), np.float32)
     places = _places(read_parquet(path, ["study_id"])["study_id"], ids, path)
     width = len(next(_batches(path, 1))["embedding"][0])
     embeddings = np.empty((len(ids), width), np.float32)
@@ -109,10 +130,10 @@ def _places(stored: pd.Series, ids: pd.Series, path: Path) -> np.ndarray:
 
 def _batch_shape(data: Path) -> tuple[int, int]:
     """Studies in a batch, and samples in a study."""
-    studies = _rows(data / "nli/logits.parquet")
-    if not studies:
+    numbers = read_parquet(data / "generate/samples.parquet", ["sample"])["sample"]
+    if numbers.empty:
         raise InputError("there are no held-out studies to select from: see the holdout settings.")
-    size = _rows(data / "generate/samples.parquet") // studies
+    size = int(numbers.max()) + 1
     return max(BATCH_PAIRS // max(size, 5) ** 2, 1), size
 
 

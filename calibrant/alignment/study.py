@@ -6,19 +6,24 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from calibrant.alignment.criterion import finding
+from calibrant.alignment.criterion import abnormal, finding
+from calibrant.alignment.decisions import clears
 from calibrant.alignment.evidence import Evidence, Labelled
+from calibrant.alignment.image_score import ImageScore, Sight
 from calibrant.alignment.predictors import PREDICTORS, auc
 from calibrant.alignment.scorer import Inputs, gated, tuned_columns
 from calibrant.alignment.splits import Shares
 from calibrant.alignment.uncertainty import UNCERTAINTY_FEATURES, feature_of
+from calibrant.conformal.certify import certify_threshold
 from calibrant.conformal.selection import select
 from calibrant.conformal.selection_summary import outcome
 from calibrant.progress import progress
 
 LIKELIHOOD = "Likelihood per token"
 BASELINE = "likelihood threshold"
-MEASURES = ["fdr", "power", "aligned_passed_per_100"]
+NORMAL_DRAFT = "fixed normal draft"
+THRESHOLD = "certified threshold"  # on the recipe's own score, where every other method has BH
+MEASURES = ["fdr", "power", "aligned_passed_per_100", "passed_per_100", "abnormal_per_100"]
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class Recipe:
     predictor: str
     shares: Shares
     by_finding: bool = False  # control normal and abnormal drafts apart
+    delta: float = 0.1
+    taught: ImageScore | None = None  # by the generator's training patients
 
 
 @dataclass(frozen=True)
@@ -53,7 +60,7 @@ def run_study(studies: Labelled, recipe: Recipe, design: Design, seed: int) -> p
         if len(parts[2]) and len(parts[3]):
             records += [
                 {"labelled": size, "split": split, "method": method, "alpha": alpha}
-                | outcome(selected, parts[3].aligned)
+                | _measures(method, selected, parts[3])
                 for method, alpha, selected in _decisions(parts, recipe, design, seed + split)
             ]
     return pd.DataFrame(records, columns=["labelled", "split", "method", "alpha", *MEASURES])
@@ -86,26 +93,46 @@ def draw_split(
     return [studies.take(np.flatnonzero(part == at)) for at in range(4)]
 
 
+def _measures(method: str, selected: np.ndarray, test: Labelled) -> dict[str, float]:
+    fixed = method == NORMAL_DRAFT
+    return outcome(selected, test.normal_aligned if fixed else test.aligned) | {
+        "passed_per_100": 100 * selected.mean(),
+        "abnormal_per_100": 0
+        if fixed
+        else 100 * (selected & abnormal(test.evidence.labels)).mean(),
+    }
+
+
 def _decisions(
     parts: list[Labelled], recipe: Recipe, design: Design, seed: int
 ) -> Iterator[tuple[str, float, np.ndarray]]:
-    tuning, training, calibration, test = parts
-    sides = calibration.evidence, test.evidence
-    strata = [finding(side.labels) if recipe.by_finding else None for side in sides]
-    for method, scores in _scores(
-        tuning.unbarred(), training.unbarred(), sides, recipe, design, seed
-    ):
+    tuning, training, calibration, test = parts[0].unbarred(), parts[1].unbarred(), *parts[2:]
+    sides, patients = (calibration.evidence, test.evidence), calibration.patients
+    sight = Sight.of(training, recipe.taught, seed)
+    strata = [
+        finding(side.labels) if recipe.by_finding else np.zeros(len(side.labels), int)
+        for side in sides
+    ]
+    for method, scores in _scores(tuning, training, sight, sides, recipe, design, seed):
         known, new = map(gated, scores, sides)
         selection = select(
             known,
             calibration.aligned,
             new,
-            groups=calibration.patients,
+            groups=patients,
             calibration_strata=strata[0],
             strata=strata[1],
         )
         for alpha in design.alphas:
             yield method, alpha, selection.at(alpha)
+            if method == recipe.predictor:
+                levels = alpha, recipe.delta, patients
+                bars = certify_threshold(known, calibration.aligned, *levels, strata=strata[0])
+                yield THRESHOLD, alpha, clears(new, strata[1], bars)
+    known, new = map(sight.normality, sides)
+    selection = select(known, calibration.normal_aligned, new, groups=patients)
+    for alpha in design.alphas:
+        yield NORMAL_DRAFT, alpha, selection.at(alpha)
     confidence = np.exp(test.evidence.features([LIKELIHOOD])[:, 0])
     if design.compare and (confidence < 1).any():
         for alpha in design.alphas:
@@ -115,13 +142,14 @@ def _decisions(
 def _scores(
     tuning: Labelled,
     training: Labelled,
+    sight: Sight,
     sides: Sequence[Evidence],
     recipe: Recipe,
     design: Design,
     seed: int,
 ) -> Iterator[tuple[str, list[np.ndarray]]]:
     """Each method's scores for both sides, from one fit for all alphas."""
-    inputs, features = Inputs.fit(recipe.families, tuning, training, seed)
+    inputs, features = Inputs.fit(recipe.families, tuning, training, sight)
     matrices = [inputs.features(side) for side in sides]
     for name in dict.fromkeys([recipe.predictor, *(PREDICTORS if design.compare else ())]):
         predictor = inputs.fit_predictor(name, features, training, seed)

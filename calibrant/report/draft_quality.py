@@ -1,16 +1,26 @@
 """Aggregates of how good the drafts are, and of what is wrong with those that passed."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
 
-from calibrant.alignment.criterion import Criterion, abnormal, missed, reported
+from calibrant.alignment.criterion import (
+    NORMAL_REPORT,
+    PAPER,
+    Criterion,
+    Reading,
+    abnormal,
+    invented,
+    misplaced,
+    missed,
+    reported,
+)
 from calibrant.alignment.lexical import rouge_l, words
-from calibrant.conditions import CONDITIONS, NOT_MENTIONED, POSITIVE
+from calibrant.conditions import PATHOLOGIES, POSITIVE
 from calibrant.conformal.selection_summary import outcome
 
-NORMAL_REPORT = np.array([POSITIVE if c == "No Finding" else NOT_MENTIONED for c in CONDITIONS])
+NOT_MEASURED = "not measured"
 
 
 def by_finding(decisions: pd.DataFrame) -> pd.DataFrame:
@@ -31,27 +41,30 @@ def by_finding(decisions: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def by_condition(drafts: np.ndarray, references: np.ndarray) -> pd.DataFrame:
-    """Labels of passed drafts and of their references, (n, 14) each."""
+def by_condition(
+    drafts: Reading, references: Reading, blind: Collection[str], by_people: bool
+) -> pd.DataFrame:
+    """Counts for each pathology. Of those that the labeler is `blind` to, only people's labels of
+    the references can tell anything."""
     counts = {
-        "Condition": CONDITIONS,
-        "In the reference": reported(references).sum(axis=0),
-        "Missed by the draft": missed(drafts, references).sum(axis=0),
-        "In the draft": reported(drafts).sum(axis=0),
-        "Not in the reference": missed(references, drafts).sum(axis=0),
+        "In the reference": reported(references.labels),
+        "Missed": missed(drafts.labels, references.labels),
+        "In the draft": reported(drafts.labels),
+        "Invented": invented(drafts.labels, references.labels),
+        "On the wrong side": misplaced(drafts, references),
     }
-    return pd.DataFrame(counts)[:-1]  # "No Finding" only mirrors the others
+    sums = {name: found.sum(axis=0)[: len(PATHOLOGIES)] for name, found in counts.items()}
+    table = pd.DataFrame(sums, pd.Index(PATHOLOGIES, name="Condition"), dtype=object)
+    table.loc[table.index.isin(blind), table.columns[2 * by_people :]] = NOT_MEASURED
+    return table.reset_index()
 
 
 def against_normal_report(
-    drafts: np.ndarray, references: np.ndarray, criterion: Criterion
+    drafts: Reading, references: Reading, criterion: Criterion
 ) -> pd.DataFrame:
     """The share aligned, for the drafts and for one "normal" report given to every study."""
-    ill = abnormal(references)
-    rules = {
-        Criterion(12, miss_no_pathology=False): "the paper's 12 of 14",
-        criterion: "this run's",
-    }
+    ill = abnormal(references.labels)
+    rules = {PAPER: "the paper's 12 of 14", criterion: "this run's"}
     rows = []
     for rule, name in reversed(rules.items()):
         for author, labels in (("The drafts", drafts), ("A fixed normal report", NORMAL_REPORT)):

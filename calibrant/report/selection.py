@@ -3,8 +3,7 @@
 import pandas as pd
 
 from calibrant.alignment.predictors import PREDICTORS
-from calibrant.alignment.study import BASELINE
-from calibrant.conditions import CONDITIONS
+from calibrant.alignment.study import BASELINE, NORMAL_DRAFT, THRESHOLD
 from calibrant.report import draft_quality, selection_figures
 from calibrant.report.page import Page
 from calibrant.report.selection_results import Results
@@ -46,10 +45,28 @@ def _curves(page: Page, results: Results) -> None:
         selection_figures.fdr_and_power(lines, results.alpha),
         f"By predictor, {size}.{baseline if BASELINE in lines else ''}",
     )
+    page.table(
+        _yields([methods[name] for name in (results.predictor, NORMAL_DRAFT, THRESHOLD)]),
+        f"Per 100 studies, {size}. The fixed normal draft is scored by the image alone. The "
+        "certified threshold is how a release decides this run's drafts.",
+    )
     page.figure(
         selection_figures.each_feature(largest, results.predictor),
         f"Each feature alone as the score, against alpha, {size}.",
     )
+
+
+def _yields(lines: list[pd.DataFrame]) -> pd.DataFrame:
+    own, fixed, threshold = (line.set_index("alpha") for line in lines)
+    counts = {
+        "Aligned drafts passed": own["aligned_passed_per_100"],
+        "Abnormal drafts passed": own["abnormal_per_100"],
+        "Aligned, fixed normal draft": fixed["aligned_passed_per_100"],
+        "Passed by the threshold": threshold["passed_per_100"],
+    }
+    table = pd.DataFrame(counts).map("{:.1f}".format)
+    table.insert(0, "FDR", own["fdr"])
+    return table.sort_index().rename(index="{:g}".format).reset_index(names="Alpha")
 
 
 def _errors(page: Page, results: Results) -> None:
@@ -60,10 +77,9 @@ def _errors(page: Page, results: Results) -> None:
         "A draft is abnormal if it calls any pathology present or uncertain.",
     )
     if passed.any():
-        drafts = results.decisions[list(CONDITIONS)].to_numpy()
         page.table(
-            draft_quality.by_condition(drafts[passed], results.references[passed]),
-            f"Conditions called present or uncertain, in the {passed.sum():,} passed studies.",
+            results.errors_by_condition(),
+            f"Pathologies called present or uncertain, in the {passed.sum():,} passed studies.",
         )
     gates = results.decisions["gate"][results.decisions["gate"] != ""].value_counts().sort_index()
     if len(gates):
@@ -78,9 +94,8 @@ def _stream(page: Page, results: Results) -> None:
 
 def _normal_report(page: Page, results: Results) -> None:
     page.heading("What a fixed normal report would score")
-    drafts = results.decisions[list(CONDITIONS)].to_numpy()
     page.table(
-        draft_quality.against_normal_report(drafts, results.references, results.criterion),
+        draft_quality.against_normal_report(results.drafts, results.references, results.criterion),
         "Shares of all test studies, by their labels. A criterion that one unchanging report "
         "nearly always meets asks little of a model.",
     )

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from calibrant.alignment.predictors import PREDICTORS
-from calibrant.alignment.study import BASELINE
+from calibrant.alignment.study import BASELINE, NORMAL_DRAFT, THRESHOLD
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 LEGEND: dict[str, Any] = {"frameon": False, "fontsize": 9}
@@ -39,12 +39,15 @@ def fdr_and_power(lines: Mapping[str, pd.DataFrame], alpha: float) -> Figure:
 
 def each_feature(curves: pd.DataFrame, predictor: str) -> Figure:
     """A small panel for each feature alone, with the fitted predictor's power behind it."""
-    alone = curves[~curves["method"].isin([*PREDICTORS, predictor, BASELINE])]
+    alone = curves[
+        ~curves["method"].isin([*PREDICTORS, predictor, BASELINE, NORMAL_DRAFT, THRESHOLD])
+    ]
     fitted = curves[curves["method"] == predictor].sort_values("alpha")
     panels = alone.groupby("method", sort=False)
     rows = -(-len(panels) // 5)
-    figure = Figure(figsize=(9.6, 1.9 * rows))
-    figure.subplots_adjust(left=0.05, right=0.98, top=0.94, bottom=0.06, hspace=0.45, wspace=0.25)
+    height = 1.9 * rows + 0.6
+    figure = Figure(figsize=(9.6, height))
+    figure.subplots_adjust(0.05, 0.7 / height, 0.98, 1 - 0.35 / height, wspace=0.25, hspace=0.45)
     for at, (name, line) in enumerate(panels, 1):
         line = line.sort_values("alpha")
         axes = figure.add_subplot(rows, 5, at)
@@ -60,7 +63,7 @@ def each_feature(curves: pd.DataFrame, predictor: str) -> Figure:
         axes.set_title(str(name), fontsize=9, y=1)
         axes.tick_params(labelsize=8)
         _plain(axes)
-    figure.legend(*axes.get_legend_handles_labels(), loc="lower right", **LEGEND)
+    figure.legend(*axes.get_legend_handles_labels(), loc="lower center", **LEGEND, ncols=4)
     return figure
 
 

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from calibrant.alignment.criterion import Criterion
+from calibrant.alignment.criterion import Criterion, Reading
+from calibrant.alignment.study import NORMAL_DRAFT, THRESHOLD
+from calibrant.conditions import PATHOLOGIES
+from calibrant.report.draft_quality import NOT_MEASURED, by_condition
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,8 @@ class Results:
     by_finding: bool
     generated: bool  # the cohort is the demo's
     decisions: pd.DataFrame  # a row for each test study
-    references: np.ndarray  # (test studies, 14)
+    drafts: Reading  # of those studies
+    references: Reading
     curves: pd.DataFrame
     splits: int
     certificate: dict[str, Any]
@@ -50,12 +53,20 @@ class Results:
                 "The training split lacks either aligned or misaligned drafts, so the predictor "
                 "learned nothing and gives all drafts one score."
             )
-        return sentences + self._repeated() + self._blind_spots()
+        return sentences + self._beside() + self._errors() + self._repeated() + self._caveats()
+
+    def errors_by_condition(self) -> pd.DataFrame:
+        """Among the drafts that passed."""
+        passed, label = self.decisions["selected"].to_numpy(), self.metrics["label"]
+        read = self.drafts[passed], self.references[passed]
+        return by_condition(*read, label.get("undetected", []), self._all_by_people)
 
     def guarantee(self) -> list[str]:
         scope = "normal drafts passed, and among abnormal ones," if self.by_finding else "passed"
         meaning = f"A draft is aligned if {self.criterion}, as the labeler reads them."
-        if self.metrics["fit"]["judged_by"] == "verdicts":
+        if people := self.metrics["label"].get("references_by_people"):
+            meaning += f" For {people:,} references, people's labels count instead."
+        if self._by_verdicts:
             meaning = "A draft is aligned if the supplied verdict says so."
         subgroups = "any one condition" if self.by_finding else "abnormal drafts or any condition"
         return [
@@ -84,18 +95,78 @@ class Results:
             f"misaligned, at a power of {result['power']:.2f}."
         )
 
+    @property
+    def _all_by_people(self) -> bool:
+        """But for the odd study that nobody labelled."""
+        label = self.metrics["label"]
+        return label.get("references_by_people", 0) >= 0.95 * label.get("references", 1)
+
+    @property
+    def _by_verdicts(self) -> bool:
+        return self.metrics["fit"]["judged_by"] == "verdicts"
+
+    def _beside(self) -> list[str]:
+        """What the result must be set against."""
+        result = self.metrics["select"]
+        if not result["candidates"]:
+            return []
+        sentences = [
+            f"If every draft passed, {result['error_if_all_passed']:.0%} would be misaligned.",
+            f"The certified threshold, by which a release decides, passes "
+            f"{_passed(result['certified'])}.",
+        ]
+        if not self._by_verdicts:
+            sentences.append(
+                "One fixed normal draft for every study, with the same image score, would pass "
+                f"{_passed(result['fixed_normal_draft'])}."
+            )
+        return sentences
+
+    def _errors(self) -> list[str]:
+        if not self.decisions["selected"].any():
+            return []
+        table, sentences = self.errors_by_condition().set_index("Condition"), []
+        for fault in ("Missed", "Invented", "On the wrong side"):
+            blind = table[fault] == NOT_MEASURED
+            counts = table.loc[~blind, fault].sort_values(ascending=False, kind="stable")
+            found = ", ".join(f"{name} {count:,}" for name, count in counts.items() if count)
+            if fault != "On the wrong side" and blind.any():
+                found = f"{found or 'none'}; {NOT_MEASURED}: {', '.join(table.index[blind])}"
+            sentences.append(f"{fault} in passed drafts: {found or 'none'}.")
+        return sentences
+
     def _repeated(self) -> list[str]:
         curves = self.largest_curves
-        own = curves[(curves["method"] == self.predictor) & (curves["alpha"] == self.alpha)]
+        rows = curves[curves["alpha"] == self.alpha].set_index("method")
+        if self.splits < 2 or rows.empty:
+            return []
+        own, fixed = rows.loc[self.predictor], rows.loc[NORMAL_DRAFT]
+        beside = f" (the fixed normal draft: {fixed.aligned_passed_per_100:.0f})"
         return [
-            f"Over {self.splits} other splits with {row.labelled:,} labelled studies, the FDR was "
-            f"{row.fdr:.3f} (standard error {row.fdr_se:.3f}) and the power {row.power:.2f}."
-            for row in own.itertuples()
-            if self.splits > 1
+            f"Over {self.splits} other splits with {own.labelled:,.0f} labelled studies, the FDR "
+            f"was {own.fdr:.3f} (standard error {own.fdr_se:.3f}) and the power {own.power:.2f}. "
+            f"Per 100 studies, {own.aligned_passed_per_100:.0f} aligned drafts passed"
+            f"{'' if self._by_verdicts else beside}, and the certified threshold passed "
+            f"{rows.loc[THRESHOLD].passed_per_100:.0f} drafts."
         ]
 
-    def _blind_spots(self) -> list[str]:
-        undetected = self.metrics["label"].get("undetected")
-        if not undetected or self.metrics["fit"]["judged_by"] == "verdicts":
+    def _caveats(self) -> list[str]:
+        if self._by_verdicts:
             return []
-        return [f"The labeler can't detect {', '.join(undetected)}: such errors go uncounted."]
+        sentences = []
+        if not self.criterion.two_sided:
+            sentences.append(
+                "This criterion forgives missed or invented findings, so it can't be released."
+            )
+        undetected = self.metrics["label"].get("undetected", [])
+        if blind := [name for name in undetected if name in PATHOLOGIES]:
+            errors = "a draft that invents one goes" if self._all_by_people else "such errors go"
+            sentences.append(f"The labeler can't detect {', '.join(blind)}: {errors} uncounted.")
+        return sentences
+
+
+def _passed(result: dict[str, Any]) -> str:
+    wrong = round(result["passed"] * result["fdr"])
+    return (
+        f"{result['passed']:,}, of which {wrong:,} are misaligned" if result["passed"] else "none"
+    )

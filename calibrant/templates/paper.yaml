@@ -28,6 +28,8 @@ nli:
 
 criterion:
   miss_no_pathology: false
+  invent_no_pathology: false
+  min_agreement: 12
 
 features:
   draft: first

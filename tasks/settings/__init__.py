@@ -17,3 +17,8 @@ class Params(
     SharedSettings,
 ):
     """All of params.yaml."""
+
+    @property
+    def nli_model(self) -> str | None:
+        """None where NLI is switched off, or no feature uses it."""
+        return self.nli.model if "uncertainty" in self.fit.features else None

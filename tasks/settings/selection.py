@@ -13,6 +13,7 @@ Family = Literal["uncertainty", "likelihood", "labels", "conditions", "image"]
 class Criterion(Group):
     min_agreement: Annotated[int, Field(ge=0, le=14)]
     miss_no_pathology: bool
+    invent_no_pathology: bool
 
 
 class Features(Group):

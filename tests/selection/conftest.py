@@ -52,7 +52,9 @@ def write_upstream(data, studies=900, samples=4, seed=0):
     }
     apart = (drawn[:, :, None] != drawn[:, None]).sum(axis=3)
     logits = np.stack([2 - 2.0 * apart, 0 * apart, apart - 1.0], axis=3)
+    reports = map(as_text, rng.random((100, 13)) < np.r_[[0.15] * 5, [0] * 8])
     tables = {
+        "holdout/training/studies": pd.DataFrame({"report": reports}),
         "holdout/rest": pd.DataFrame({"study_id": ids, **rest}),
         "generate/samples": pd.DataFrame(keys | sampled),
         "generate/embeddings": pa.table({"study_id": ids, "embedding": as_lists(seen)}),

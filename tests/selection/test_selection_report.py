@@ -28,7 +28,8 @@ def test_in_a_browser_it_tells_the_runs_own_numbers(finished, open_page):
     normal = passed[~passed[list(CONDITIONS[:12])].any(axis=1)]
     assert cells(page, "Normal")[2:4] == [str(len(normal)), str((~normal["aligned"]).sum())]
     true, called = references.loc[passed["study_id"], "Edema"].to_numpy(), passed["Edema"]
-    counts = [true.sum(), (true > called).sum(), called.sum(), (called > true).sum()]
+    counts = [true.sum(), (true > called).sum(), called.sum(), (called > true).sum(), 0]
+    assert cells(page, "Fracture")[1:] == ["not measured"] * 5
     assert cells(page, "Edema")[1:] == list(map(str, counts))
     assert cells(page, "A fixed normal report")[3] == "0.000"
     assert "0.910" in page.locator("table").last.inner_text()

@@ -14,7 +14,7 @@ from calibrant.artifacts import read_json, read_parquet, write_parquet
 from calibrant.conditions import CONDITIONS
 
 PAPER = {
-    "criterion": {"miss_no_pathology": False},
+    "criterion": {"miss_no_pathology": False, "invent_no_pathology": False, "min_agreement": 12},
     "features": {"draft": "first"},
     "split": {"tuning": 0.2, "training": 0.5},
     "fit": {"features": ["uncertainty"]},
@@ -137,7 +137,7 @@ def test_the_studys_splits_keep_patients_whole(finished):
 def test_the_study_covers_every_method(finished):
     methods = set(table(finished, "study/curves")["method"])
     assert {"logistic", "forest", "xgboost", "NumSet", "likelihood threshold"} < methods
-    assert len(methods) == 3 + 12 + 2
+    assert {"fixed normal draft", "certified threshold"} < methods and len(methods) == 3 + 12 + 4
 
 
 def test_the_default_recipe_holds_the_fdr_and_passes_more_than_the_papers(finished):
@@ -149,4 +149,5 @@ def test_the_default_recipe_holds_the_fdr_and_passes_more_than_the_papers(finish
         for features, shares in [(families, Shares(0, 0.4, 0)), (families[:1], Shares(0.2, 0.5, 0))]
     )
     assert (ours["fdr"] <= ours["alpha"] + 2 * ours["fdr_se"]).all()
-    assert (ours["power"] > 1.2 * papers["power"]).all()
+    own = ours["method"] == "logistic"
+    assert (ours["power"] > 1.2 * papers["power"])[own].all() and own.sum() == 2

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from calibrant.models.generator import Generated, ReportGenerator, Sample
+from calibrant.models.runtime import pick_device, pick_dtype
 from calibrant.models.sampling.settings import Sampling
 from calibrant.shards.identity import PACKAGE, hash_model, job_identity
 from calibrant.shards.job import Work
@@ -23,6 +24,12 @@ class SamplingJob:
     sampling: Sampling
     device: str
     precision: str  # not "auto", or workers could differ
+
+    @classmethod
+    def of(cls, folder: str, sampling: Sampling, device: str, precision: str) -> "SamplingJob":
+        """From settings as a user gives them."""
+        dtype = pick_dtype(pick_device(device), precision)
+        return cls(Path(folder).absolute(), sampling, device, str(dtype).removeprefix("torch."))
 
     def identity(self) -> str:
         settings = {"model": hash_model(self.folder), "precision": self.precision}

@@ -1,0 +1,92 @@
+"""What the image alone says of the reference: a ridge regression from its embedding."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from calibrant.alignment.criterion import abnormal, reported
+from calibrant.alignment.evidence import Evidence, Labelled
+from calibrant.alignment.predictors import folds
+from calibrant.conditions import CONDITIONS
+
+RIDGES = (0.01, 0.1, 0.3, 1.0, 3.0, 10.0)  # per row, on standardised embeddings
+NORMAL = -1  # the place of "No Finding", which here stands for no pathology
+
+
+@dataclass(frozen=True)
+class ImageScore:
+    weights: np.ndarray  # (d, 14), with d = 0 where there is no image
+    center: np.ndarray  # (d,)
+
+    @classmethod
+    def fit(
+        cls, embeddings: np.ndarray, references: np.ndarray, patients: np.ndarray, seed: int
+    ) -> tuple["ImageScore", np.ndarray]:
+        """Also returns what it sees in these studies, as if each patient had been left out."""
+        wanted = targets(references)
+        center = embeddings.sum(axis=0, dtype=np.float64) / max(len(embeddings), 1)
+        if len(np.unique(patients)) < 2 or not (embeddings - center).any():
+            return cls(np.zeros((len(center), wanted.shape[1])), center), np.zeros(wanted.shape)
+        scale = embeddings.std(axis=0, dtype=np.float64)
+        scale[scale <= 1e-6 * scale.max()] = np.inf
+        weights, held_out = _ridge(
+            (embeddings - center) / scale, wanted - wanted.mean(axis=0), folds(patients, seed)
+        )
+        return cls(weights / scale[:, None], center), held_out
+
+    def seen(self, embeddings: np.ndarray) -> np.ndarray:
+        """(n, 14): how far each condition's chance lies above its prevalence."""
+        return (embeddings[:, : len(self.center)] - self.center) @ self.weights
+
+    def to_json(self) -> dict[str, Any]:
+        return {"image": self.weights.tolist(), "center": self.center.tolist()}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "ImageScore":
+        center = np.array(stored["center"])
+        return cls(np.reshape(stored["image"], (len(center), len(CONDITIONS))), center)
+
+
+@dataclass(frozen=True)
+class Sight:
+    """An image score, and what it sees in the predictor's training studies without bias."""
+
+    image: ImageScore
+    seen: np.ndarray  # (n, 14)
+
+    @classmethod
+    def of(cls, training: Labelled, taught: ImageScore | None, seed: int) -> "Sight":
+        """`taught` has learned from other patients. Without it, these studies teach one."""
+        embeddings = training.evidence.embeddings
+        if taught:
+            return cls(taught, taught.seen(embeddings))
+        return cls(*ImageScore.fit(embeddings, training.references, training.patients, seed))
+
+    def normality(self, evidence: Evidence) -> np.ndarray:
+        """The score of a fixed normal draft, (n,)."""
+        return self.image.seen(evidence.embeddings)[:, NORMAL].round(9)
+
+    def blind(self) -> "Sight":
+        return Sight(ImageScore(self.image.weights[:0], self.image.center[:0]), 0 * self.seen)
+
+
+def targets(references: np.ndarray) -> np.ndarray:
+    wanted = reported(references)
+    wanted[:, NORMAL] = ~abnormal(references)
+    return wanted
+
+
+def _ridge(
+    features: np.ndarray, wanted: np.ndarray, fold: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Weights at the penalty that cross-validates best, and its held-out predictions."""
+    gram, moments = features.T @ features, features.T @ wanted
+    identity = len(features) * np.eye(len(gram))
+    held_out = np.zeros((len(RIDGES), *wanted.shape))
+    for held in (fold == at for at in np.unique(fold)):
+        own = features[held]
+        rest = gram - own.T @ own, moments - own.T @ wanted[held]
+        held_out[:, held] = [own @ np.linalg.solve(rest[0] + r * identity, rest[1]) for r in RIDGES]
+    best = int(((held_out - wanted) ** 2).sum(axis=(1, 2)).argmin())
+    return np.linalg.solve(gram + RIDGES[best] * identity, moments), held_out[best]

@@ -1,0 +1,82 @@
+"""On which side a report puts each finding, from its words. The labels don't say."""
+
+import functools
+import re
+
+from calibrant.conditions import CONDITIONS
+
+LEFT, RIGHT = 1, 2  # bits: 0 is no side stated, and 3 is both
+
+_TERMS = {
+    "Lung Opacity": r"opaci\w+|infiltrat\w+|air ?space|densit(?:y|ies)",
+    "Lung Lesion": r"nodul\w+|mass(?:es)?|lesions?|tumou?rs?",
+    "Edema": r"o?edema",
+    "Consolidation": r"consolidat\w+",
+    "Pneumonia": r"(?:broncho)?pneumonias?|infection",
+    "Atelectasis": r"atelecta\w+|collapsed?",
+    "Pneumothorax": r"\w*pneumothora\w+|ptx",
+    "Pleural Effusion": r"effusions?|pleural fluid|ha?emothorax",
+    "Pleural Other": r"pleural (?:thickening|plaques?|scarring)",
+    "Fracture": r"fractur\w+",
+}
+_PLACES = [CONDITIONS.index(condition) for condition in _TERMS]
+_FINDING = re.compile("|".join(rf"\b({terms})\b" for terms in _TERMS.values()))
+_SIDES = {
+    # "Left greater than right" names both. The left atrium is no side of the chest.
+    LEFT: re.compile(r"\b(?:left(?! (?:atri|ventric))|lll|lul|lingular?|retrocardiac)\b"),
+    RIGHT: re.compile(r"\b(?:right(?! (?:atri|ventric))|rll|rml|rul|middle lobe)\b"),
+    LEFT | RIGHT: re.compile(r"\b(?:bilateral(?:ly)?|bibas[ai]l(?:ar)?|biapical|both)\b"),
+}
+_CLAUSE = re.compile(r"[;!?]|\.(?!\d)|\b(?:but|however|although|while|whereas)\b")
+# Up to the end of its clause. "No change in" and "not excluded" deny nothing.
+_DENIAL = re.compile(
+    r"\b(?:no|not|without|negative for|free of|clear of|resolution of|resolved)\b"
+    r"(?! (?:\w+ ){0,2}(?:chang|exclud|ruled out)).*"
+)
+_DENIED_AFTERWARDS = re.compile(
+    r"\b(?:has|have|is|are) (?:\w+ )?(?:resolved|absent|no longer|not (?:seen|identified|present))"
+)
+_JOINT = re.compile(r",|\b(?:and|with)\b")
+_SOMETHING_ELSE = re.compile(
+    r"\b(?:tubes?|drains?|catheters?|lines?|picc|port|pacemaker|clips?|granulom\w+|scar\w*"
+    r"|\w*diaphragms?|\w+ectomy|clear|normal)\b"
+)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def sides_of(text: str) -> tuple[int, ...]:
+    """For each of the 14 conditions, the sides on which the text reports it."""
+    sides = [0] * len(CONDITIONS)
+    for clause in _CLAUSE.split(" ".join(text.lower().split())):
+        if _named(clause) and not _DENIED_AFTERWARDS.search(clause):
+            for place, side in _placed(_DENIAL.sub("", clause)):
+                sides[place] |= side
+    return tuple(sides)
+
+
+def _placed(clause: str) -> list[tuple[int, int]]:
+    """A side belongs to the findings of its own phrase, as in "left effusion and right nodule".
+
+    A phrase with a side and no finding completes a neighbour: "left and right effusions", or
+    "effusions on the left and on the right". One about something else, such as "right chest
+    tube", is ignored.
+    """
+    placed: list[tuple[int, int]] = []
+    places: list[int] = []
+    waiting = 0
+    for phrase in _JOINT.split(clause):
+        side = _named(phrase)
+        if found := [_PLACES[(m.lastindex or 1) - 1] for m in _FINDING.finditer(phrase)]:
+            places = found
+            placed += [(place, side | waiting) for place in places]
+            waiting = 0
+        elif _SOMETHING_ELSE.search(phrase):
+            waiting = 0
+        else:
+            waiting |= side
+    return placed + [(place, waiting) for place in places]
+
+
+def _named(phrase: str) -> int:
+    found = (side for side, pattern in _SIDES.items() if pattern.search(phrase))
+    return functools.reduce(int.__or__, found, 0)
