@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from tokenizers.processors import TemplateProcessing
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoModelForSequenceClassification
+from transformers import AutoConfig, AutoModelForSequenceClassification, DebertaTokenizer
 
 from calibrant.errors import InputError
 from calibrant.models.dense import freeze_linears
@@ -41,13 +42,26 @@ class NliModel:
         self._run = TextRunner(network, tokenizer, max_tokens, device)
 
     @classmethod
-    def load(cls, model: str | Path, device: str = "auto", precision: str = "auto") -> "NliModel":
-        """Load a model by its hub name or its folder."""
+    def load(
+        cls,
+        model: str | Path,
+        device: str = "auto",
+        precision: str = "auto",
+        *,
+        mend_pairs: bool = True,
+    ) -> "NliModel":
+        """Load a model by its hub name or its folder.
+
+        Without `mend_pairs`, DeBERTa (v1) gets its pairs as transformers joins them.
+        """
         folder, where = locate(model), pick_device(device)
         check_folder(folder)
+        tokenizer = load_tokenizer(folder)
+        if mend_pairs and isinstance(tokenizer, DebertaTokenizer):
+            _join_with_one_separator(tokenizer)
         return cls(
             load_model(AutoModelForSequenceClassification, folder),
-            load_tokenizer(folder),
+            tokenizer,
             where,
             pick_dtype(where, precision),
         )
@@ -99,6 +113,15 @@ def class_columns(config: Any) -> list[int]:
             f"this one has {', '.join(list(columns)[:5])}."
         )
     return [columns[name] for name in CLASSES]
+
+
+def _join_with_one_separator(tokenizer: Any) -> None:
+    """As DeBERTa (v1) read pairs in training. transformers 5 puts two between the texts."""
+    tokenizer.backend_tokenizer.post_processor = TemplateProcessing(
+        single="[CLS]:0 $A:0 [SEP]:0",
+        pair="[CLS]:0 $A:0 [SEP]:0 $B:1 [SEP]:1",
+        special_tokens=[("[CLS]", tokenizer.cls_token_id), ("[SEP]", tokenizer.sep_token_id)],
+    )
 
 
 def _on_text_encoder(model: Any, max_tokens: int, dtype: torch.dtype) -> Callable[[Batch], Tensor]:

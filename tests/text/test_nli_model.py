@@ -1,4 +1,5 @@
 import csv
+import json
 
 import numpy as np
 import pytest
@@ -48,6 +49,33 @@ def test_float32_logits_are_those_of_transformers(nli_folder, pairs, reports, na
     logits, cut = NliModel.load(folder, device, "float32").score(pairs)
     np.testing.assert_allclose(logits, from_transformers(folder, pairs), atol=2e-4)
     assert cut.tolist() == [False] * (len(pairs) - 1) + [True]
+
+
+@pytest.mark.parametrize("files", ["vocab.json and merges.txt", "tokenizer.json"])
+def test_deberta_v1_reads_a_pair_with_one_separator_between_its_texts(nli_folder, files):
+    folder = nli_folder("deberta")
+    for path in folder.glob("tokenizer*"):
+        path.unlink()
+    tokens = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]", "n", "o", "\u0120", "no", "\u0120no"]
+    (folder / "vocab.json").write_text(json.dumps({token: at for at, token in enumerate(tokens)}))
+    (folder / "merges.txt").write_text("#version: 0.2\nn o\n\u0120 no\n", "utf-8")
+    if files == "tokenizer.json":
+        AutoTokenizer.from_pretrained(folder).save_pretrained(folder)
+    model = AutoModelForSequenceClassification.from_pretrained(folder).eval()
+    with torch.no_grad():
+        one, two, cut = (
+            model(torch.tensor([ids])).logits.numpy()[0, ::-1]
+            for ids in (
+                [1, 8, 9, 2, 6, 5, 2],
+                [1, 8, 9, 2, 2, 6, 5, 2],
+                [1, 8, *[9] * 506, 2, 6, 5, 2],
+            )
+        )
+    logits = NliModel.load(folder, "cpu", "float32").logits([("no no", "on"), ("no " * 600, "on")])
+    np.testing.assert_allclose(logits, [one, cut], atol=2e-4)
+    assert np.abs(one - two).max() > 0.01
+    unmended = NliModel.load(folder, "cpu", "float32", mend_pairs=False).logits([("no no", "on")])
+    np.testing.assert_allclose(unmended, from_transformers(folder, [("no no", "on")]), atol=2e-4)
 
 
 def test_classes_are_read_by_name(nli_folder, pairs):
