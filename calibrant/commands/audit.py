@@ -28,7 +28,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     telemetry.turn_off()
     from calibrant.report.audit import month_table, sentences
-    from calibrant.workspace import live, live_versions, root
+    from calibrant.workspace import live, live_versions, releases, root
 
     reports = args.reports.absolute()
     with root.enter() as workspace:
@@ -41,6 +41,8 @@ def run(args: Namespace) -> None:
         if len(months):
             print(f"\n{month_table(months).to_string(index=False)}\n")
         print(*sentences(months), done["suspension"] or "No breach has been found.", sep="\n")
+        if caveat := releases.live_caveat():
+            print(caveat)
         print(f"Page: {workspace / live.AUDIT_PAGE}")
         if args.join:
             print(f"{live.join_cohort():,} audited studies join the cohort at the next run.")

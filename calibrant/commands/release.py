@@ -65,6 +65,8 @@ def run(args: Namespace) -> None:
 
         release = releases.obtain(name, versions)
         print(f"Release {name} is from {release.origin}. {release.promise()}")
+        if caveat := release.caveat():
+            print(caveat)
         if name == promoted[-1]:
             print(live.suspension() or "It is live.")
         else:

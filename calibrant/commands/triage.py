@@ -36,7 +36,7 @@ def run(args: Namespace) -> None:
     telemetry.turn_off()
     from calibrant.live.ledger import PAGE, TABLE, TRIAGE
     from calibrant.tables.write import output_format
-    from calibrant.workspace import live, live_versions, root
+    from calibrant.workspace import live, live_versions, releases, root
 
     source, out = args.images.absolute(), args.out and args.out.absolute()
     if out:
@@ -45,6 +45,7 @@ def run(args: Namespace) -> None:
         done = live.triage(source, args.bh, out)
         live_versions.commit("Record a triage")
         batches = [name for name in live.LEDGER.batches() if name.endswith(TRIAGE)]
+        caveat = releases.live_caveat()
     print(
         f"Release {done['release']}: {done['studies']:,} new studies, of which {done['passed']:,} "
         f"pass and {done['review']:,} go to review."
@@ -57,8 +58,8 @@ def run(args: Namespace) -> None:
             print(f"{done[name]:,} {remark}.")
     if done["other files"]:
         print(f"{done['other files']:,} other files were ignored.")
-    if done["suspension"]:
-        print(done["suspension"])
+    for warning in filter(None, [done["suspension"], caveat]):
+        print(warning)
     for name in batches[-max(done["batches"], 1) :]:
         folder = workspace / live.LEDGER.folder / name
         print(f"{'Decisions' if done['batches'] else 'The latest'}: {folder / PAGE} and {TABLE}")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from calibrant.alignment.criterion import Reading
 from calibrant.artifacts import write_json, write_parquet
 from calibrant.conditions import CONDITIONS
 from calibrant.live import ledger
@@ -29,7 +30,7 @@ class Audit:
         reports.read(inbox)
         if reports.new:
             outcomes = pd.DataFrame(list(reports.new.values())).assign(study_id=list(reports.new))
-            columns = "release, day, rowid, labels, stratum, cleared, patient"
+            columns = "release, day, rowid, batch, labels, stratum, cleared, patient"
             outcomes = outcomes.join(self.index.look_up(columns, outcomes["study_id"]))
             outcomes = outcomes.sort_values(["day", "rowid"], ignore_index=True)
             outcomes = self._judgeable(outcomes, reports)
@@ -68,8 +69,9 @@ class Audit:
         if not release.settings.has_verdicts:
             release.verify()
             check_labeler(models)
-        drafts = np.frombuffer(b"".join(outcomes["labels"]), np.int8).reshape(-1, len(CONDITIONS))
-        return models.judge(drafts, outcomes)
+        texts = self.index.stored(ledger.DECISIONS, outcomes)["draft"].tolist()
+        labels = np.frombuffer(b"".join(outcomes["labels"]), np.int8).reshape(-1, len(CONDITIONS))
+        return models.judge(Reading.of(texts, labels), outcomes)
 
     def _breach(self, release: Release, new: pd.DataFrame) -> str | None:
         """Drafts that cleared count even while passing is held, or the hold would hide a breach."""

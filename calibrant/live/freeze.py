@@ -37,7 +37,7 @@ _OTHER_WEIGHTS = (".bin", ".h5", ".msgpack", ".onnx", ".ot")
 
 def freeze(
     data: Path,
-    nli: Path,
+    nli: Path | None,
     trained_elsewhere: Iterable[str],
     settings: Settings,
     machine: Machine,
@@ -56,7 +56,8 @@ def freeze(
     )
     folder.mkdir(parents=True)
     _copy_model(data / "labeler", folder / LABELER)
-    _copy_model(nli, folder / NLI)
+    if nli:
+        _copy_model(nli, folder / NLI)
     shutil.copyfile(data / "fit/scorer.json", folder / SCORER)
     release = Release(folder, settings)
     calibration["strangeness"] = 0.0
@@ -78,9 +79,9 @@ def freeze(
     calibration["stratum"] = settings.strata(labels.to_numpy())
     calibration["patient"] = patient_keys(calibration["patient_id"])
     chosen = calibration[calibration["familiar"]].head(probes.COUNT).reset_index(drop=True)
-    probes.save_probes(_as_computed(data, chosen, settings), folder)
+    probes.save_probes(_as_computed(data, chosen, release), folder)
     probes.check_probes(Models(release, machine))
-    seal(folder, settings, calibration, "a finished run")
+    seal(release, calibration, "a finished run")
 
 
 def describe_samples(data: Path) -> dict[str, Any]:
@@ -111,7 +112,7 @@ def _images(ingested: Path, studies: pd.DataFrame) -> list[bytes]:
     return [found[study] for study in studies["study_id"]]
 
 
-def _as_computed(data: Path, studies: pd.DataFrame, settings: Settings) -> pd.DataFrame:
+def _as_computed(data: Path, studies: pd.DataFrame, release: Release) -> pd.DataFrame:
     """What each stage made of these studies, in the shape that `Models.assess` gives."""
     ids = studies["study_id"]
 
@@ -126,9 +127,10 @@ def _as_computed(data: Path, studies: pd.DataFrame, settings: Settings) -> pd.Da
     }
     labels = rows("label/samples.parquet")[list(CONDITIONS)].to_numpy()
     columns["labels"] = list(labels.reshape(len(ids), -1))
-    columns["logits"] = rows("nli/logits.parquet")["logits"].tolist()
-    columns |= {"pixels": None, "embedding": None}
-    if settings.sampling:
+    columns |= {"logits": None, "pixels": None, "embedding": None}
+    if release.has_nli:
+        columns["logits"] = rows("nli/logits.parquet")["logits"].tolist()
+    if release.settings.sampling:
         columns["pixels"] = _images(data / "ingest", studies)
         columns["embedding"] = rows("generate/embeddings.parquet")["embedding"].tolist()
     return studies.assign(**columns)

@@ -71,7 +71,8 @@ def _steps(models: Models, probes: pd.DataFrame) -> Iterator[tuple[str, bool]]:
         yield "the image gate", np.allclose(strangeness, probes["strangeness"], atol=0.01)
         yield "the generator", _same_draws(models.draw(probes["pixels"]), probes, release)
     yield "the labeler", _same_labels(models, probes)
-    yield "the NLI model", _same_entailment(models, probes)
+    if release.has_nli:
+        yield "the NLI model", _same_entailment(models, probes)
     close = np.isclose(score(release, probes)["score"], probes["score"], atol=1e-4)
     yield "the predictor", close.mean() >= 0.95  # rounding can tip a study in a tree
 

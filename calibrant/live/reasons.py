@@ -16,7 +16,7 @@ class Reason(StrEnum):
     FEW_SAMPLES = "too few samples"
     TRAINED = "the models trained on this patient"
     UNFAMILIAR = "image unlike the calibration images"
-    BARRED = "the draft is"  # followed by the gate: empty, looping or cut off
+    BARRED = "the draft is"  # followed by the gate: empty, looping, word salad or cut off
     SUSPENDED = "passing is suspended by the audit"
     SHIFTED = "recent scores have shifted"
     NO_THRESHOLD = "no threshold is certified"

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from calibrant.alignment.criterion import Reading
 from calibrant.artifacts import read_parquet, write_parquet
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
@@ -27,10 +28,17 @@ def recalibrate(
 ) -> None:
     """Fill `folder`. The studies are scored afresh, by the code that will score new ones."""
     old.verify()
+    if old.one_sided:
+        raise InputError(
+            f"release {old.name} has a one-sided criterion, which recalibrating would keep. With "
+            "criterion.miss_no_pathology and criterion.invent_no_pathology true, run `calibrant "
+            "run reports` and then `calibrant release --promote`. To include the audited studies, "
+            "first run `calibrant audit REPORTS --join`."
+        )
     studies = _window(old, index, since)
     first, last = studies["day"].min(), studies["day"].max()
     shutil.copytree(old.folder, folder, copy_function=shutil.copyfile)
-    release = Release(folder, old.settings)
+    release = Release(folder, old.settings, format=old.format)
     if old.settings.sampling:
         aside = studies["patient"].map(lambda key: content_key("gate", key)[0] < 256 * GATE_SHARE)
         _adapt_gate(old, studies[aside & studies["report_batch"].notna()], folder)
@@ -42,7 +50,7 @@ def recalibrate(
     if familiar.empty:
         raise InputError("too few studies since then are familiar to calibrate on.")
     probes.save_probes(familiar.head(probes.COUNT), folder)
-    seal(folder, old.settings, assessed, f"{old.name}, recalibrated on {first} to {last}")
+    seal(release, assessed, f"{old.name}, recalibrated on {first} to {last}")
 
 
 def _window(release: Release, index: Index, since: datetime.date) -> pd.DataFrame:
@@ -86,7 +94,8 @@ def _judge(
     reported = studies[studies["report_batch"].notna()]
     aligned = pd.Series(False, studies.index)
     if len(reported):
-        drafts = assessed.loc[reported.index, list(CONDITIONS)].to_numpy()
+        some = assessed.loc[reported.index]
+        drafts = Reading.of(some["draft"].tolist(), some[list(CONDITIONS)].to_numpy())
         outcomes = index.stored(ledger.OUTCOMES, reported, "report_batch")
         aligned[reported.index] = models.judge(drafts, outcomes)
     log.info(

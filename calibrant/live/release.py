@@ -12,12 +12,15 @@ import pandas as pd
 from calibrant.alignment.criterion import finding
 from calibrant.alignment.decisions import ALL
 from calibrant.alignment.scorer import Scorer
-from calibrant.artifacts import read_json, read_parquet, write_json, write_parquet
+from calibrant.artifacts import read_parquet, read_versioned, write_json, write_parquet
 from calibrant.conformal.certify import certify_threshold
 from calibrant.errors import InputError
 from calibrant.live.familiarity import ImageGate
 from calibrant.shards.identity import hash_file
 
+# A release keeps the format of its scorer, which was fitted under that format's rules. In format 1,
+# DeBERTa (v1) gets its pairs as transformers joins them; `Scorer.load` reads the rest.
+FORMAT = 2
 RECORD = "release.json"
 GENERATOR, LABELER, NLI, SCORER = "generator", "labeler", "nli", "scorer.json"
 GATE, TRAINED, CALIBRATION = "image_gate.safetensors", "trained.parquet", "calibration.parquet"
@@ -65,18 +68,32 @@ class Release:
     origin: str = ""
     versions: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # path -> SHA-256
+    format: int = FORMAT
 
     @classmethod
     def open(cls, folder: Path) -> "Release":
         """Read the record, if it is the one that the folder is named after."""
         if not (folder / RECORD).is_file() or not folder.name.endswith(digest(folder)):
             raise _altered(folder, RECORD)
-        record = read_json(folder / RECORD)
-        return cls(folder, Settings(**record.pop("settings")), **record)
+        record, format_ = read_versioned(folder / RECORD, FORMAT)
+        return cls(folder, Settings(**record.pop("settings")), **record, format=format_)
 
     @property
     def name(self) -> str:
         return self.folder.name
+
+    @property
+    def has_nli(self) -> bool:
+        return (self.folder / NLI).is_dir()
+
+    @property
+    def mends_nli_pairs(self) -> bool:
+        return self.format > 1
+
+    @property
+    def one_sided(self) -> bool:
+        """Whether a draft that misses or invents a pathology can count as aligned."""
+        return not (self.settings.has_verdicts or self.scorer.drafting.criterion.two_sided)
 
     def verify(self) -> None:
         """Refuse any file that is not the one that was calibrated."""
@@ -105,7 +122,7 @@ class Release:
 
     def decides_like(self, folder: Path) -> bool:
         """Whether the release in `folder` has this one's calibration scores and thresholds."""
-        record = read_json(folder / RECORD)
+        record, _ = read_versioned(folder / RECORD, FORMAT)
         same_scores = read_parquet(folder / CALIBRATION).equals(self.calibration)
         return same_scores and record["thresholds"] == self.thresholds
 
@@ -122,9 +139,20 @@ class Release:
             "calibration."
         )
 
+    def caveat(self) -> str:
+        """What a one-sided criterion lets through, or "". It goes with every figure of error."""
+        if not self.one_sided:
+            return ""
+        misses = "" if self.scorer.drafting.criterion.miss_no_pathology else "missed and "
+        return (
+            f"The criterion of release {self.name} forgives {misses}invented findings: such a "
+            "draft can count as aligned. Make a new release."
+        )
 
-def seal(folder: Path, settings: Settings, calibration: pd.DataFrame, origin: str) -> None:
-    """Certify the thresholds, and record the hash of every part that lies in `folder`."""
+
+def seal(release: Release, calibration: pd.DataFrame, origin: str) -> None:
+    """Certify the thresholds, and record the hash of every part that lies in its folder."""
+    folder, settings = release.folder, release.settings
     columns = ["patient", "stratum", "familiar", "score", "aligned"]
     write_parquet(calibration[columns], folder / CALIBRATION)
     thresholds = certify_threshold(
@@ -142,7 +170,7 @@ def seal(folder: Path, settings: Settings, calibration: pd.DataFrame, origin: st
         "versions": installed_versions(),
         "files": _hash_files(folder),
     }
-    write_json(record, folder / RECORD)
+    write_json(record, folder / RECORD, release.format)
 
 
 def digest(folder: Path) -> str:

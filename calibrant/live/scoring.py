@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from calibrant.alignment.criterion import Reading
 from calibrant.alignment.drafts import Samples
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
@@ -42,7 +43,8 @@ class Models:
 
     @cached_property
     def nli(self) -> NliModel:
-        return NliModel.load(self.release.folder / NLI, *self._where)
+        folder, mend = self.release.folder / NLI, self.release.mends_nli_pairs
+        return NliModel.load(folder, *self._where, mend_pairs=mend)
 
     def assess(self, studies: pd.DataFrame) -> pd.DataFrame:
         """From `pixels`, or from SAMPLE_COLUMNS for a team's own generator, to all the evidence.
@@ -64,13 +66,13 @@ class Models:
             drawn = studies[SAMPLE_COLUMNS].reset_index(drop=True)
             drawn = drawn.assign(embedding=None, strangeness=0.0)
         drawn["labels"] = list(self.label(drawn["texts"]))
-        drawn["logits"] = self.compare(drawn["texts"])
+        drawn["logits"] = self.compare(drawn["texts"]) if self.release.has_nli else None
         drawn = drawn.join(score(self.release, drawn))
         drawn["stratum"] = self.release.settings.strata(drawn[list(CONDITIONS)].to_numpy())
         return bar_unfamiliar(drawn)
 
-    def judge(self, drafts: np.ndarray, outcomes: pd.DataFrame) -> np.ndarray:
-        """Whether drafts, given as labels, are aligned: by `verdict` or `report`, as calibrated."""
+    def judge(self, drafts: Reading, outcomes: pd.DataFrame) -> np.ndarray:
+        """Whether drafts are aligned: by `verdict` or `report`, as calibrated."""
         by_verdict = self.release.settings.has_verdicts
         lacking = outcomes["verdict"].isna() if by_verdict else outcomes["report"] == ""
         if lacking.any():
@@ -80,7 +82,8 @@ class Models:
             )
         if by_verdict:
             return outcomes["verdict"].to_numpy(bool)
-        references = self.labeler.label(outcomes["report"].tolist()).classes
+        reports = outcomes["report"].tolist()
+        references = Reading.of(reports, self.labeler.label(reports).classes)
         return self.release.scorer.drafting.criterion.aligned(drafts, references)
 
     def draw(self, pixels: Iterable[bytes]) -> pd.DataFrame:
@@ -127,7 +130,7 @@ def score(release: Release, evidence: pd.DataFrame) -> pd.DataFrame:
         stacked("n_tokens", size),
         stacked("finished", size),
         stacked("labels", size, len(CONDITIONS)),
-        stacked("logits", size, size, 3),
+        stacked("logits", size, size, 3) if release.has_nli else None,
     )
     embeddings = stacked("embedding", -1) if release.settings.sampling else None
     return release.scorer.score_samples(samples, embeddings)

@@ -5,6 +5,7 @@ import shutil
 from dataclasses import asdict
 from pathlib import Path
 
+from calibrant.alignment.stored import has_verdicts
 from calibrant.errors import InputError
 from calibrant.live.index import Index
 from calibrant.live.ledger import publish, staging
@@ -45,6 +46,10 @@ def obtain_live(versions: Versions) -> Release:
     return obtain(name, versions)
 
 
+def live_caveat() -> str:
+    return obtain_live(Versions()).caveat()
+
+
 def machine() -> Machine:
     """The only two settings that live use takes from today's params.yaml."""
     values = read_yaml(PARAMS) or {}
@@ -55,6 +60,7 @@ def machine() -> Machine:
 def freeze_run(versions: Versions) -> str:
     """Returns the release's name, which is an old one if that has just the same content."""
     params = load_params()
+    _refuse_one_sided(params)
     _refuse_unfinished(params)
     from calibrant.cohorts.holdout import read_patients
     from calibrant.live.freeze import freeze
@@ -62,8 +68,9 @@ def freeze_run(versions: Versions) -> str:
 
     table = params.holdout.trained_patients
     patients = read_patients(table) if table else []
+    nli = locate(params.nli_model) if params.nli_model else None
     with staging(FOLDER) as partial:
-        freeze(DATA, locate(params.nli.model), patients, _settings(params), machine(), partial)
+        freeze(DATA, nli, patients, _settings(params), machine(), partial)
         return _add(partial, versions)
 
 
@@ -103,6 +110,19 @@ def _add(partial: Path, versions: Versions) -> str:
     return folder.name
 
 
+def _refuse_one_sided(params: Params) -> None:
+    """Unless the team's own verdicts judge the drafts, in place of the criterion."""
+    sides = ("miss_no_pathology", "invent_no_pathology")
+    off = [f"criterion.{side}" for side in sides if not getattr(params.criterion, side)]
+    if off and not (params.generate.samples and has_verdicts(DATA)):
+        changes = " ".join(f"--set {setting}=true" for setting in off)
+        raise InputError(
+            "a release needs a criterion under which a draft neither misses nor invents a "
+            f"pathology, but {' and '.join(off)} {'are' if off[1:] else 'is'} false. Run "
+            f"`calibrant run reports {changes}` first."
+        )
+
+
 def _refuse_unfinished(params: Params) -> None:
     from calibrant.tasks.sources import record_fingerprints, sources
     from calibrant.workspace.graph import read_flows
@@ -119,7 +139,6 @@ def _refuse_unfinished(params: Params) -> None:
 
 
 def _settings(params: Params) -> Settings:
-    from calibrant.alignment.stored import has_verdicts
     from calibrant.live.freeze import describe_samples
     from calibrant.models.runtime import pick_device, pick_dtype
     from calibrant.models.sampling.settings import Sampling
