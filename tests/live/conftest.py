@@ -21,8 +21,8 @@ from calibrant.live import inbox
 from calibrant.tables.read import read_table
 
 STAGES = [
-    *("demo", "ingest", "holdout", "finetune", "labeler", "generate", "label", "nli"),
-    *("features", "split", "fit", "select"),
+    *("demo", "ingest", "holdout", "needs", "finetune", "labeler", "generate", "label", "nli"),
+    *("embed", "features", "split", "fit", "select"),
 ]
 SMALL = {
     "compute.precision": "float32",

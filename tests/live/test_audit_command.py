@@ -6,6 +6,7 @@ import pandas as pd
 from calibrant.artifacts import read_parquet
 from calibrant.cohorts.demo.phantom import Scanner
 from calibrant.cohorts.store import stream_images
+from calibrant.live import scoring
 from calibrant.live.reasons import Reason
 from calibrant.live.release import Release
 from calibrant.tables.read import read_table
@@ -134,3 +135,27 @@ def test_audited_studies_join_the_cohort(workspace, calibrant, clinic, rerun, tm
     seen = read_parquet(live.LEDGER.latest("triage") / "inputs.parquet").set_index("study_id")
     pixels = dict(stream_images(Path("data/ingest"), joined.index))
     assert pixels == seen.loc[joined.index, "pixels"].to_dict()
+
+
+def test_a_finding_that_is_invented_or_on_the_wrong_side_is_an_error(
+    workspace, calibrant, clinic, tmp_path, monkeypatch
+):
+    left, right = (f"There is a small {side} pleural effusion." for side in ("left", "right"))
+    draw = scoring.Models.draw
+
+    def always_left(models, pixels):
+        drawn = draw(models, pixels)
+        return drawn.assign(texts=drawn["texts"].map(lambda texts: [left] * len(texts)))
+
+    calibrant("triage", clinic.manifest(clinic.studies(1, seed=2), tmp_path / "probed"))
+    monkeypatch.setattr(scoring.Models, "draw", always_left)
+    studies = clinic.studies(30).assign(report=[left, right, "No pleural effusion."] * 10)
+    calibrant("triage", clinic.manifest(studies, tmp_path / "in"))
+    calibrant("audit", write_reports(studies, tmp_path / "reports.csv"))
+    outcomes = read_parquet(live.LEDGER.latest("audit") / "outcomes.parquet")
+    assert len(outcomes) == 30 and outcomes["aligned"].equals(outcomes["report"] == left)
+
+    calibrant("release", "--recalibrate", "2026-01-01", "--promote")
+    calibration = Release.open(releases.FOLDER / live_pointer.live()).calibration
+    counted = studies[studies["patient_id"].isin(calibration["patient"])]
+    assert calibration["aligned"].sum() == (counted["report"] == left).sum() > 0

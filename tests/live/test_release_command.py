@@ -11,7 +11,7 @@ import torch
 from calibrant import certify_threshold
 from calibrant.artifacts import read_parquet
 from calibrant.live import familiarity, probes, scoring
-from calibrant.live.release import Release
+from calibrant.live.release import Release, digest
 from calibrant.models import generator
 from calibrant.workspace import live, live_pointer, releases
 from calibrant.workspace.params import change_params
@@ -69,6 +69,47 @@ def test_only_promotion_and_rollback_change_the_live_release(
     assert a["decision"].tolist() == c["decision"].tolist() and "pass" in set(a["decision"])
     assert set(b["reason"]) <= {"no threshold is certified", "image unlike the calibration images"}
     assert [set(some["release"]) for some in (a, b, c)] == [{first}, {releases.names()[1]}, {first}]
+
+
+@pytest.mark.parametrize("off", [["invent"], ["miss"], ["miss", "invent"]])
+def test_a_one_sided_criterion_is_not_released(workspace, calibrant, off):
+    settings = [f"criterion.{side}_no_pathology" for side in off]
+    change_params(dict.fromkeys(settings, False))
+    changes = " ".join(f"--set {setting}=true" for setting in settings)
+    assert f"`calibrant run reports {changes}`" in calibrant("release", "--promote", status=1)
+    assert releases.names() == [live_pointer.live()]
+    printed = calibrant("release", "--promote", 1)
+    assert "It is live" in printed and "forgives" not in printed
+
+
+@pytest.mark.parametrize(
+    "change", [{"nli.model": None}, {"fit.features": ["likelihood", "labels", "conditions"]}]
+)
+def test_a_release_without_nli(
+    workspace, calibrant, clinic, decisions, rerun, tmp_path, monkeypatch, change
+):
+    monkeypatch.delattr(scoring.NliModel, "load")
+    rerun("needs", change, skip=["finetune", "labeler", "generate", "label"])
+    calibrant("release", "--promote")
+    assert not any(name.startswith("nli") for name in open_live().files)
+    studies = clinic.studies(30)
+    calibrant("triage", clinic.manifest(studies, tmp_path / "in"))
+    assert set(decisions()["decision"]) == {"pass", "review"}
+    studies.drop(columns="picture").to_csv(tmp_path / "reports.csv")
+    assert "30 new reports" in calibrant("audit", tmp_path / "reports.csv")
+    assert "recalibrated" in calibrant("release", "--recalibrate", "2026-01-01")
+    assert "It is live" in calibrant("release", "--promote", 3)
+
+
+def test_a_release_in_a_later_format_is_refused(released, tmp_path):
+    record = json.loads(next(released.glob("data/releases/1-*/release.json")).read_text())
+    assert record["format"] == 2
+    (tmp_path / "release.json").write_text(json.dumps(record | {"format": 3}))
+    folder = tmp_path / f"1-{digest(tmp_path)}"
+    folder.mkdir()
+    (tmp_path / "release.json").rename(folder / "release.json")
+    with pytest.raises(ValueError, match="newer calibrant"):
+        Release.open(folder)
 
 
 def test_a_part_that_was_not_calibrated_is_not_released(workspace, calibrant):
@@ -177,8 +218,10 @@ def test_a_team_with_its_own_generator(workspace, calibrant, rerun, decisions, t
     samples = read_parquet(Path("data/generate/samples.parquet"))[["study_id", "text"]]
     samples["aligned"] = samples["text"].str.len() < samples["text"].str.len().quantile(0.7)
     samples.to_csv("own.csv", index=False)
-    rerun("finetune", {"generate.samples": "own.csv", "select.strata": "finding"}, skip=["labeler"])
-    calibrant("release", "--promote")
+    own = {"generate.samples": "own.csv", "select.strata": "finding"}
+    # The verdicts judge, so the criterion may be one-sided.
+    rerun("needs", own | {"criterion.invent_no_pathology": False}, skip=["labeler"])
+    assert "forgives" not in calibrant("release", "--promote")
 
     new = samples[:150].assign(study_id="n" + samples["study_id"], patient=samples["study_id"])
     for table, cause in [
