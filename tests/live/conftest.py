@@ -21,7 +21,7 @@ from calibrant.live import inbox
 from calibrant.tables.read import read_table
 
 STAGES = [
-    *("demo", "ingest", "holdout", "needs", "finetune", "labeler", "generate", "label", "nli"),
+    *("demo", "ingest", "holdout", "finetune", "labeler", "generate", "label", "needs", "nli"),
     *("embed", "features", "split", "fit", "select"),
 ]
 SMALL = {

@@ -89,7 +89,7 @@ def test_a_release_without_nli(
     workspace, calibrant, clinic, decisions, rerun, tmp_path, monkeypatch, change
 ):
     monkeypatch.delattr(scoring.NliModel, "load")
-    rerun("needs", change, skip=["finetune", "labeler", "generate", "label"])
+    rerun("needs", change)
     calibrant("release", "--promote")
     assert not any(name.startswith("nli") for name in open_live().files)
     studies = clinic.studies(30)
@@ -220,7 +220,7 @@ def test_a_team_with_its_own_generator(workspace, calibrant, rerun, decisions, t
     samples.to_csv("own.csv", index=False)
     own = {"generate.samples": "own.csv", "select.strata": "finding"}
     # The verdicts judge, so the criterion may be one-sided.
-    rerun("needs", own | {"criterion.invent_no_pathology": False}, skip=["labeler"])
+    rerun("finetune", own | {"criterion.invent_no_pathology": False}, skip=["labeler"])
     assert "forgives" not in calibrant("release", "--promote")
 
     new = samples[:150].assign(study_id="n" + samples["study_id"], patient=samples["study_id"])
