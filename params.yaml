@@ -24,7 +24,7 @@ holdout:
 
 finetune:
   generator: null  # a finished ViT-GPT2 folder, to use as it is
-  encoder:  # a hub name or a folder; or, as here, a ViT to train from scratch
+  encoder:  # a hub name or a folder; or the shape of a ViT to train from scratch
     width: 64
     layers: 1
     heads: 4
@@ -34,6 +34,8 @@ finetune:
     layers: 2
     heads: 4
     vocabulary: 1000
+    phrases: true  # a token may span words, which suits only very formulaic reports
+    dropout: 0.0
   freeze_encoder: false  # true runs the encoder once per image: for machines without a GPU
   epochs: 10  # the one with the least validation loss is kept
   batch_size: 32  # over all GPUs together

@@ -45,7 +45,7 @@ def _adopt(generator: str, image_size: int) -> None:
 def _train(params: Params) -> dict[str, Any]:
     from calibrant.models.finetuning.run import finetune
 
-    settings = params.finetune.model_dump(exclude={"generator", "processes"})
+    settings = params.finetune.model_dump(exclude={"generator", "processes"}, exclude_none=True)
     for half, new in (("encoder", NewEncoder), ("decoder", NewDecoder)):
         if isinstance(settings[half], dict):
             settings[half] = new(**settings[half])

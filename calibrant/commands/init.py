@@ -13,8 +13,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", type=_absolute, help="new, or already a workspace")
     parser.add_argument(
         "--profile",
-        choices=["demo", "paper"],
-        help="demo (the default): small models; paper: the models and settings of the paper",
+        choices=["demo", "real", "full", "paper"],
+        help="real (the default with --cohort): for real X-rays on a CPU; full: full-size models, "
+        "for a GPU; paper: reproduces the paper; demo (the default otherwise): toy models",
     )
     parser.add_argument(
         "--cohort",
@@ -47,7 +48,7 @@ def run(args: Namespace) -> None:
     args.folder.mkdir(parents=True, exist_ok=True)
     os.chdir(args.folder)
     if new:
-        create.create(args.profile or "demo")
+        create.create(args.profile or ("real" if args.cohort else "demo"))
     with root.enter():
         if args.profile not in (None, templates.installed_profile()):
             raise InputError(
@@ -66,7 +67,7 @@ def run(args: Namespace) -> None:
         record_fingerprints(params, sources(params))
         create.commit_new_workspace()
     if cohort is not None and not isinstance(params.finetune.encoder, str):
-        print("params.yaml has the demo's small models: real X-rays need `--profile paper`.")
+        print("params.yaml has the demo's small models: real X-rays need `--profile real`.")
     print(f"{args.folder} is ready. In it, run `calibrant check` and then `calibrant run`.")
 
 

@@ -9,9 +9,17 @@ from calibrant.tasks.settings import Params
 
 _TOKENS_PER_WORD = 1.4
 _BASE_SIZE = 85e6  # weights in the layers of a base model, taken for one not yet downloaded
+_STATE_BYTES = 6e5  # of one image, from ViT-base in float32
 _START_SECONDS = 6.0  # DVC, Python and imports
 # The share of the machine's matrix-multiply rate that a stage reaches with full-size models.
-_EFFICIENCY = {"finetune": 0.5, "labeler": 0.4, "generate": 0.5, "label": 0.6, "nli": 0.5}
+_EFFICIENCY = {
+    "finetune": 0.5,
+    "labeler": 0.4,
+    "generate": 0.5,
+    "embed": 0.5,
+    "label": 0.6,
+    "nli": 0.5,
+}
 _SMALL_MODEL_RATE = 60e9  # FLOP/s on two cores, where overhead outweighs arithmetic
 _SECONDS_PER_STUDY = {"demo": 0.003, "ingest": 0.01, "features": 0.002, "study": 0.01}
 
@@ -71,12 +79,14 @@ def disk_needed(params: Params, outlook: Outlook | None, due: set[str]) -> float
         image = params.ingest.image_size**2 / 2 * outlook.has_images
         samples = params.generate.n_samples
         generator = 4 * (_size(params.finetune.encoder) + 2 * _size(params.finetune.decoder))
+        states = _STATE_BYTES * params.finetune.freeze_encoder
         sizes = {
             "ingest": 3 * image * (outlook.training + outlook.rest),
             "holdout": 2 * image * outlook.training,
-            "finetune": 6 * generator * fine_tunes(params),  # with the optimiser's checkpoints
+            # With the optimiser's checkpoints, and a frozen encoder's states.
+            "finetune": (6 * generator + states * outlook.training) * fine_tunes(params),
             "generate": 3 * outlook.rest * samples * 4 * outlook.tokens,
-            "nli": 3 * outlook.rest * samples**2 * 30,
+            "nli": 3 * outlook.rest * samples**2 * 30 * bool(params.nli_model),
         }
         needed += sum(size for stage, size in sizes.items() if stage in due)
     return needed
@@ -85,24 +95,25 @@ def disk_needed(params: Params, outlook: Outlook | None, due: set[str]) -> float
 def seconds(params: Params, outlook: Outlook, stage: str, matmul_rate: float) -> float:
     """From a count of arithmetic, as if the resume store were empty and no two samples alike."""
     encoder, decoder = _size(params.finetune.encoder), _size(params.finetune.decoder)
-    bert, nli = _size(params.labeler.pretrained), _size(params.nli.model)
+    bert, nli = _size(params.labeler.pretrained), _size(params.nli_model)
     patch = getattr(params.finetune.encoder, "patch_size", None)
     image = 2 * encoder * ((params.ingest.image_size // patch) ** 2 if patch else 196)
     text, samples = 2 * outlook.tokens, params.generate.n_samples
     passes = 3 * params.finetune.epochs * outlook.training * fine_tunes(params)
     labeler_passes = 3 * params.labeler.epochs * (params.labeler.weights == "train")
+    learns = 1 / (3 * params.finetune.epochs) if params.finetune.freeze_encoder else 1
+    pairs = samples * (samples - 1) * bool(params.nli_model)
+    embeds = "image" in params.fit.features and not params.generate.samples
     flop, size = {
-        "finetune": (
-            passes * (image * (not params.finetune.freeze_encoder) + 2 * decoder * text),
-            decoder,
-        ),
+        "finetune": (passes * (image * learns + 2 * decoder * text), max(encoder, decoder)),
         "labeler": (labeler_passes * outlook.labelled_training * bert * text, bert),
         "generate": (
             outlook.rest * (image + samples * 2 * decoder * text) * (not params.generate.samples),
-            decoder,
+            max(encoder, decoder),
         ),
         "label": (outlook.rest * (samples + 1) * bert * text, bert),
-        "nli": (outlook.rest * samples * (samples - 1) * nli * 2 * text, nli),
+        "embed": (outlook.labelled_training * image * embeds, encoder),
+        "nli": (outlook.rest * pairs * nli * 2 * text, nli),
     }.get(stage, (0, 0))
     rate = matmul_rate * _EFFICIENCY.get(stage, 1) if size > 5e6 else _SMALL_MODEL_RATE
     per_study = _SECONDS_PER_STUDY.get(stage, 0) * (stage != "demo" or params.ingest.is_demo)

@@ -27,6 +27,8 @@ class Encoder(Transformer):
 
 class Decoder(Transformer):
     vocabulary: Annotated[int, Field(ge=257, le=100_000)]
+    phrases: bool | None = None  # Left out, these two are as in `NewDecoder`.
+    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
 
 
 def _kind(value: Any) -> str:

@@ -71,7 +71,7 @@ def nli_model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def new_workspace(env, manifest, nli_model):
     def make(path):
-        workspace = init(path, env, "--cohort", manifest)
+        workspace = init(path, env, "--profile", "demo", "--cohort", manifest)
         workspace.set({**SMALL, "nli.model": str(nli_model)})
         workspace.calibrant("init", ".")
         workspace.commit()

@@ -31,6 +31,8 @@ class NewDecoder:
     layers: int
     heads: int
     vocabulary: int
+    phrases: bool = True  # whether a token may span words
+    dropout: float = 0.0
 
 
 @dataclass(frozen=True)

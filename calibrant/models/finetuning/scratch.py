@@ -5,7 +5,14 @@ from collections.abc import Iterable
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 from torch import Tensor
-from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast, ViTConfig, ViTModel
+from transformers import (
+    GPT2Config,
+    GPT2LMHeadModel,
+    PreTrainedModel,
+    PreTrainedTokenizerFast,
+    ViTConfig,
+    ViTModel,
+)
 
 from calibrant.errors import InputError
 from calibrant.models.finetuning.recipe import NewDecoder, NewEncoder
@@ -13,11 +20,13 @@ from calibrant.models.finetuning.recipe import NewDecoder, NewEncoder
 END = "<|endoftext|>"
 
 
-def learn_tokenizer(reports: Iterable[str], vocabulary: int) -> PreTrainedTokenizerFast:
-    """Byte-level BPE whose tokens may span words, though not sentences.
+def learn_tokenizer(
+    reports: Iterable[str], vocabulary: int, phrases: bool = True
+) -> PreTrainedTokenizerFast:
+    """Byte-level BPE. With `phrases`, its tokens may span words, though not sentences.
 
-    Reports are formulaic, so a stock phrase becomes one token. Sequences get short, and most
-    tokens are then a choice that the image informs, not the rest of a phrase already begun.
+    In formulaic reports a stock phrase then becomes one token. Sequences get short, and most
+    tokens are a choice that the image informs. In varied ones, such tokens join up into nonsense.
     """
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
@@ -25,11 +34,13 @@ def learn_tokenizer(reports: Iterable[str], vocabulary: int) -> PreTrainedTokeni
             pre_tokenizers.Split(Regex(r"\.\s*"), "merged_with_previous"),
             pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
         ]
+        if phrases
+        else [pre_tokenizers.ByteLevel(add_prefix_space=False)]
     )
     tokenizer.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
         vocab_size=vocabulary,
-        min_frequency=3,
+        min_frequency=3 if phrases else 2,
         special_tokens=[END],
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
@@ -52,9 +63,9 @@ def new_decoder(
         add_cross_attention=True,
         is_decoder=True,
         initializer_range=_spread(shape.width),
-        embd_pdrop=0.0,
+        embd_pdrop=shape.dropout,
         attn_pdrop=0.0,
-        resid_pdrop=0.0,
+        resid_pdrop=shape.dropout,
         bos_token_id=tokenizer.eos_token_id,
         eos_token_id=tokenizer.eos_token_id,
     )
@@ -91,6 +102,20 @@ def new_encoder(shape: NewEncoder, pixel_values: Tensor) -> ViTModel:
     embeddings.position_embeddings.normal_()
     embeddings.position_embeddings[0, 1:] -= gain * mean
     return encoder
+
+
+@torch.no_grad()
+def standardise_states(encoder: PreTrainedModel, pixel_values: Tensor) -> None:
+    """Rescale a pretrained encoder's last layer to a mean of 0 and a spread of 1 on these images.
+
+    What all radiographs share would otherwise swamp both the findings and a new decoder's text.
+    """
+    norm = encoder.layernorm
+    if isinstance(norm, torch.nn.LayerNorm):  # BEiT has none
+        batches = (encoder(pixel_values=some).last_hidden_state for some in pixel_values.split(4))
+        spread, mean = torch.std_mean(torch.cat(list(batches)).flatten(0, 1), dim=0)
+        norm.weight /= spread.clamp(min=1e-3)
+        norm.bias.sub_(mean).div_(spread.clamp(min=1e-3))
 
 
 def _spread(width: int) -> float:

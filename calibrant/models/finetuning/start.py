@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 from transformers import (
     AutoConfig,
     AutoModel,
@@ -17,7 +18,12 @@ from transformers import (
 
 from calibrant.errors import InputError
 from calibrant.models.finetuning.recipe import NewDecoder, NewEncoder, Recipe, Studies
-from calibrant.models.finetuning.scratch import learn_tokenizer, new_decoder, new_encoder
+from calibrant.models.finetuning.scratch import (
+    learn_tokenizer,
+    new_decoder,
+    new_encoder,
+    standardise_states,
+)
 from calibrant.models.hub import locate
 from calibrant.models.vit_gpt2.network import (
     Network,
@@ -28,24 +34,30 @@ from calibrant.models.vit_gpt2.network import (
 from calibrant.models.vit_gpt2.preprocessing import Preprocessing
 
 IMAGES_FOR_STATISTICS = 512
+IMAGES_FOR_STATES = 32
+SMALLEST_DINOV2_SIDE = 224  # the size of most of its training
 
 
 def starting_network(recipe: Recipe, studies: Studies, rows: Sequence[int]) -> Network:
     """Only the studies in `rows` shape the new parts."""
     torch.manual_seed(recipe.seed)
-    if isinstance(recipe.encoder, NewEncoder):
-        side = len(studies.images[0])
-        preprocessing = Preprocessing({}, side).centre_cropping(side)
-        some = np.unique(
-            np.quantile(rows, np.linspace(0, 1, IMAGES_FOR_STATISTICS), method="lower")
-        )
+    side = len(studies.images[0])
+
+    def pixel_values(count: int) -> Tensor:
+        some = np.unique(np.quantile(rows, np.linspace(0, 1, count), method="lower"))
         fitted = [preprocessing.fit(studies.images[row]) for row in some.tolist()]
-        encoder = new_encoder(recipe.encoder, preprocessing.normalise(fitted, torch.device("cpu")))
+        return preprocessing.normalise(fitted, torch.device("cpu"))
+
+    if isinstance(recipe.encoder, NewEncoder):
+        preprocessing = Preprocessing({}, side).centre_cropping(side)
+        encoder = new_encoder(recipe.encoder, pixel_values(IMAGES_FOR_STATISTICS))
     else:
-        encoder, preprocessing = _pretrained_encoder(locate(recipe.encoder))
+        encoder, preprocessing = _pretrained_encoder(locate(recipe.encoder), side)
     if isinstance(recipe.decoder, NewDecoder):
+        if isinstance(recipe.encoder, str):
+            standardise_states(encoder, pixel_values(IMAGES_FOR_STATES))
         reports = (studies.reports[row] for row in rows)
-        tokenizer = learn_tokenizer(reports, recipe.decoder.vocabulary)
+        tokenizer = learn_tokenizer(reports, recipe.decoder.vocabulary, recipe.decoder.phrases)
         decoder = new_decoder(recipe.decoder, tokenizer, recipe.max_tokens)
     else:
         decoder, tokenizer = _pretrained_decoder(locate(recipe.decoder))
@@ -62,13 +74,15 @@ def starting_network(recipe: Recipe, studies: Studies, rows: Sequence[int]) -> N
     return Network(model, tokenizer, preprocessing)
 
 
-def _pretrained_encoder(folder: Path) -> tuple[PreTrainedModel, Preprocessing]:
+def _pretrained_encoder(folder: Path, stored_side: int) -> tuple[PreTrainedModel, Preprocessing]:
     with reading(folder):
         _require(folder, "finetune.encoder", "vit", "deit", "beit", "dinov2")
         encoder, loaded = AutoModel.from_pretrained(folder, output_loading_info=True)
         refuse_missing_weights(loaded, folder, unused=("pooler",))
         side = encoder.config.image_size
-        return encoder, Preprocessing.load(folder, side).centre_cropping(side)
+        if encoder.config.model_type == "dinov2":  # takes any size, and its config says 518
+            side = min(side, max(stored_side, SMALLEST_DINOV2_SIDE))
+        return encoder.float(), Preprocessing.load(folder, side).centre_cropping(side)
 
 
 def _pretrained_decoder(folder: Path) -> tuple[GPT2LMHeadModel, PreTrainedTokenizerBase]:

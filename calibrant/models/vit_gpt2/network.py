@@ -69,7 +69,8 @@ class Network:
                     module.config._attn_implementation = "eager"
 
     def note_enlargement(self, stored_side: int) -> None:
-        if (side := np.min(self.model.config.encoder.image_size)) > stored_side:
+        side = min(self.preprocessing.fit(np.zeros((stored_side,) * 2, np.uint8)).shape[:2])
+        if side > stored_side:
             log.warning(
                 f"The encoder takes images of {side} pixels, and the cohort's are stored at "
                 f"{stored_side}. For all their detail, set ingest.image_size to {side}."

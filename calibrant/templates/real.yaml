@@ -1,0 +1,33 @@
+# For real X-rays on a machine without a GPU, where these differ from the demo's settings.
+
+ingest:
+  image_size: 224
+holdout:
+  training_share: 0.5
+  max_studies: 10000
+
+finetune:
+  encoder: facebook/dinov2-small
+  decoder:
+    width: 128
+    vocabulary: 3000
+    phrases: false
+    dropout: 0.1
+  freeze_encoder: true
+  batch_size: 16
+generate:
+  n_samples: 8
+  top_k: 10
+
+labeler:
+  base: sentence-transformers/all-MiniLM-L6-v2
+  epochs: 6
+
+nli:
+  model: null
+
+split:
+  training: 0.25
+
+study:
+  labelled: [100, 500, 1000]
