@@ -1,5 +1,6 @@
 """From each study's samples to its draft, the gate that may bar it, and its features."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
@@ -32,6 +33,8 @@ FAMILIES = {
     ),
 }
 VOTES = tuple(f"Votes|{condition}" for condition in CONDITIONS)
+# What de-identifying leaves in MIMIC-CXR and Open-i, and a generator then learns to write.
+REDACTION = "___|XXXX"
 DRAFT_COLUMNS = ("sample", "draft", "gate", *CONDITIONS)
 
 
@@ -53,6 +56,7 @@ class Drafting:
     max_repetition: float
     criterion: Criterion
     phrasing: Phrasing = field(default_factory=Phrasing)
+    redaction: str | None = REDACTION  # consensus prefers a sample without a match
 
     def describe(self, samples: Samples) -> pd.DataFrame:
         """A row for each study: DRAFT_COLUMNS, then features. `gate` is "" unless it is barred."""
@@ -64,7 +68,9 @@ class Drafting:
         agrees = self.criterion.aligned(read[:, :, None], read[:, None])
         draft = np.zeros(len(tokens), np.intp)
         if self.choice == "consensus":
-            draft = _consensus(samples.labels, agrees, per_token, gates != "")
+            draft = _consensus(
+                samples.labels, agrees, per_token, self._redacted(samples), gates != ""
+            )
         chosen = np.arange(len(draft)), draft
         features = lexical_features(tokens, draft)
         if samples.nli_logits is not None:
@@ -88,6 +94,11 @@ class Drafting:
             }
         )
 
+    def _redacted(self, samples: Samples) -> np.ndarray:
+        texts = chain.from_iterable(samples.texts)
+        found = [bool(self.redaction and re.search(self.redaction, text)) for text in texts]
+        return np.reshape(found, samples.finished.shape)
+
     def _gates(self, samples: Samples, tokens: Sequence[Sequence[Words]]) -> np.ndarray:
         """Why each sample can't be passed, (n, M)."""
         return np.array(
@@ -101,12 +112,17 @@ class Drafting:
 
 
 def _consensus(
-    labels: np.ndarray, agrees: np.ndarray, per_token: np.ndarray, barred: np.ndarray
+    labels: np.ndarray,
+    agrees: np.ndarray,
+    per_token: np.ndarray,
+    redacted: np.ndarray,
+    barred: np.ndarray,
 ) -> np.ndarray:
-    """The sample that is aligned with most others; then the closest in labels, then likeliest."""
+    """The sample that is aligned with most others; then the closest in labels, then one without
+    a redaction mark, then the likeliest."""
     called = reported(labels)
     distance = (called[:, :, None] != called[:, None]).sum(axis=(2, 3))
-    return np.lexsort((-per_token, distance, -agrees.sum(axis=2), barred))[:, 0]
+    return np.lexsort((-per_token, redacted, distance, -agrees.sum(axis=2), barred))[:, 0]
 
 
 def _label_features(draft: np.ndarray, labels: np.ndarray) -> Columns:

@@ -1,4 +1,4 @@
-"""Word salad: text whose words are no likelier in their order than in any other.
+"""Word salad: made-up words, or words that are no likelier in their order than in any other.
 
 The labeler was never taught on such text, and may read anything into it.
 """
@@ -7,17 +7,20 @@ import math
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
 
 from calibrant.alignment.lexical import words
 
-FEWEST_REPORTS = 5  # that hold a word. A rarer one, such as a name, is neither judged nor stored.
 MOST_REPORTS = 20_000
-# A sentence is salad if chance explains its order this many times better than the reports do.
-ODDS = 100
+FEWEST_REPORTS = 5  # that hold a word, before its place among others is judged
+ODDS = 100  # how much better chance must explain an order than the reports do
+NOVEL_REPORTS = 0.02  # the share of real reports that have too many new words
 _END = 0  # stands before and after each sentence
 _SENTENCE = re.compile(r"[.!?](?!\d)")
 
@@ -26,36 +29,50 @@ Pair = tuple[int, int]
 
 @dataclass(frozen=True)
 class Phrasing:
-    """How often each word follows each other in real reports. Words are kept as hashes."""
+    """The words of real reports, as hashes, and how often each follows each other.
 
-    counts: dict[Pair, int] = field(default_factory=dict)  # with none, nothing is salad
+    Without reports, nothing is salad.
+    """
+
+    counts: dict[Pair, int] = field(default_factory=dict)
+    vocabulary: frozenset[int] = frozenset()
+    most_novelty: float = 1.0
 
     @classmethod
     def fit(cls, reports: Sequence[str]) -> "Phrasing":
-        some = [list(_sentences(text)) for text in reports[:: len(reports) // MOST_REPORTS + 1]]
+        some = [_sentences(text) for text in reports[:: len(reports) // MOST_REPORTS + 1]]
+        if not some:
+            return cls()
         holding = Counter(word for report in some for word in set().union(*report))
-        pairs = Counter(
-            pair for report in some for sentence in report for pair in pairwise(sentence)
-        )
+        pairs = Counter(pair for sentence in chain(*some) for pair in pairwise(sentence))
+        common = {word for word, count in holding.items() if count >= FEWEST_REPORTS}
+        # A word that one report alone has would be new, had that report been left out.
+        elsewhere = frozenset(word for word, count in holding.items() if count > 1)
+        novelties = [_novelty(report, elsewhere) for report in some]
         return cls(
-            {
-                pair: count
-                for pair, count in sorted(pairs.items())
-                if min(map(holding.__getitem__, pair)) >= FEWEST_REPORTS
-            }
+            {pair: count for pair, count in sorted(pairs.items()) if common.issuperset(pair)},
+            frozenset(holding),
+            float(np.quantile(novelties, 1 - NOVEL_REPORTS, method="higher")),
         )
 
     def is_salad(self, text: str) -> bool:
-        evidence = [sum(map(self._log_odds, pairwise(sentence))) for sentence in _sentences(text)]
-        return min([*evidence, sum(evidence)]) < -math.log(ODDS)
+        sentences = _sentences(text)
+        evidence = [sum(map(self._log_odds, pairwise(sentence))) for sentence in sentences]
+        jumbled = min([*evidence, sum(evidence)]) < -math.log(ODDS)
+        return jumbled or _novelty(sentences, self.vocabulary) > self.most_novelty
 
-    def to_json(self) -> list[str]:
-        return [f"{first:x} {second:x} {count:x}" for (first, second), count in self.counts.items()]
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "pairs": [f"{first} {second} {n}" for (first, second), n in self.counts.items()],
+            "vocabulary": sorted(self.vocabulary),
+            "most_novelty": self.most_novelty,
+        }
 
     @classmethod
-    def from_json(cls, stored: list[str]) -> "Phrasing":
-        rows = ([int(number, 16) for number in row.split()] for row in stored)
-        return cls({(first, second): count for first, second, count in rows})
+    def from_json(cls, stored: dict[str, Any]) -> "Phrasing":
+        rows = (map(int, row.split()) for row in stored["pairs"])
+        counts = {(first, second): count for first, second, count in rows}
+        return cls(counts, frozenset(stored["vocabulary"]), stored["most_novelty"])
 
     def _log_odds(self, pair: Pair) -> float:
         """P(second | first) over P(second), with Witten and Bell's allowance for unseen pairs."""
@@ -78,7 +95,14 @@ class Phrasing:
         return leads, Counter(first for first, _ in self.counts), shares
 
 
-def _sentences(text: str) -> Iterator[list[int]]:
-    for sentence in _SENTENCE.split(text):
-        if found := words(sentence):
-            yield [_END, *(zlib.crc32(word.encode()) for word in found), _END]
+def _sentences(text: str) -> list[list[int]]:
+    """Numbers are left out: each measurement is a new one."""
+    sentences = (filter(str.isalpha, words(sentence)) for sentence in _SENTENCE.split(text))
+    hashed = ([zlib.crc32(word.encode()) for word in sentence] for sentence in sentences)
+    return [[_END, *sentence, _END] for sentence in hashed if sentence]
+
+
+def _novelty(sentences: list[list[int]], known: frozenset[int]) -> float:
+    """The share of words that aren't `known`. One alone says nothing."""
+    found = [word for sentence in sentences for word in sentence[1:-1]]
+    return max(sum(word not in known for word in found) - 1, 0) / max(len(found), 1)

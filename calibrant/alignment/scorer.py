@@ -94,6 +94,7 @@ class Scorer:
             "drafting": {
                 "choice": drafting.choice,
                 "max_repetition": drafting.max_repetition,
+                "redaction": drafting.redaction,
                 "criterion": asdict(drafting.criterion),
             },
             "columns": self.inputs.columns,
@@ -109,7 +110,9 @@ class Scorer:
         stored, version = read_versioned(path, FORMAT)
         if version == 1:  # calibrated without these, so it goes on deciding without them
             stored["drafting"]["criterion"]["invent_no_pathology"] = False
-            stored |= {"phrasing": [], "probed": list(COUNTS) if stored["probe"] else []}
+            stored["drafting"]["redaction"] = None
+            stored["probed"] = list(COUNTS) if stored["probe"] else []
+            stored["phrasing"] = Phrasing().to_json()
         criterion = Criterion(**stored["drafting"].pop("criterion"))
         phrasing = Phrasing.from_json(stored["phrasing"])
         probe = stored["probe"] and Probe.from_json(stored["probe"])

@@ -59,7 +59,7 @@ def _placed(clause: str) -> list[tuple[int, int]]:
 
     A phrase with a side and no finding completes a neighbour: "left and right effusions", or
     "effusions on the left and on the right". One about something else, such as "right chest
-    tube", is ignored.
+    tube", is ignored. A finding without a side takes the others': "left opacity, likely pneumonia".
     """
     placed: list[tuple[int, int]] = []
     places: list[int] = []
@@ -74,7 +74,10 @@ def _placed(clause: str) -> list[tuple[int, int]]:
             waiting = 0
         else:
             waiting |= side
-    return placed + [(place, waiting) for place in places]
+    placed += [(place, waiting) for place in places if waiting]
+    stated = functools.reduce(int.__or__, (side for _, side in placed), 0)
+    sideless = {place for place, _ in placed} - {place for place, side in placed if side}
+    return placed + [(place, stated) for place in sideless]
 
 
 def _named(phrase: str) -> int:
