@@ -27,6 +27,7 @@ def run(params: Params) -> None:
         "has_images": studies["image"].notna().any(),
         "with_date": studies["date"].count(),
         "labelled": studies["labelled"].sum(),
+        "labelled_by_people": studies["by_people"].sum(),
         "left_out": cohort.reasons(),
         "notes": cohort.notes,
     }

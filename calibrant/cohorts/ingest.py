@@ -13,6 +13,7 @@ from PIL import Image
 
 from calibrant.artifacts import read_parquet, write_parquet
 from calibrant.cohorts.images import DamagedImage, load_image
+from calibrant.cohorts.label_origin import with_origin
 from calibrant.cohorts.patients import one_spelling
 from calibrant.cohorts.store import stream_images, write_images
 from calibrant.cohorts.studies import Cohort, Reason
@@ -86,7 +87,7 @@ def _new_studies(additions: Path, cohort: Cohort) -> pd.DataFrame:
     """The folder's studies that the cohort lacks, with patients spelled as the cohort has them."""
     if not (additions / "studies.parquet").is_file():
         raise InputError(f"ingest.additions: {additions} is not a study folder")
-    added = read_parquet(additions / "studies.parquet")
+    added = with_origin(read_parquet(additions / "studies.parquet"))
     added = added[~added["study_id"].isin(cohort.studies["study_id"])]
     patients = pd.concat([cohort.studies["patient_id"], added["patient_id"]], ignore_index=True)
     added["patient_id"] = one_spelling(patients).to_numpy()[len(cohort.studies) :]

@@ -11,11 +11,11 @@ import pandas as pd
 
 from calibrant.cohorts import dicom
 from calibrant.cohorts.labels import read_labels
-from calibrant.cohorts.sections import target_text
+from calibrant.cohorts.sections import findings_and_impression, join_sections
 from calibrant.cohorts.studies import Cohort, Reason, assemble, view_ranks
 from calibrant.errors import InputError
 from calibrant.progress import progress
-from calibrant.tables.columns import find_column, require_column, texts
+from calibrant.tables.columns import find_column, refuse_cells, require_column, texts
 from calibrant.tables.dates import dates
 from calibrant.tables.read import read_table
 
@@ -65,22 +65,30 @@ class Mimic:
             raise InputError(f"{repeated:,} MIMIC-CXR studies are filed under two patients")
         downloaded = studies["study_id"].isin(on_disk["study_id"])
         absent = downloaded.map({True: Reason.NO_REPORT.value, False: Reason.NOT_DOWNLOADED.value})
-        studies = studies.fillna({"reason": absent, "report": ""})
-        return assemble(studies, images if len(on_disk) else None, self._labels())
+        studies = studies.fillna({"reason": absent, "report": "", "labelled_section": ""})
+        labels, whole_reports = self._labels()
+        if labels is None or whole_reports:
+            studies["labelled_section"] = ""
+        return assemble(studies, images if len(on_disk) else None, labels)
 
     def _reports(self) -> pd.DataFrame:
         rows = []
         for name, content in self._report_files():
             patient, study = name.removesuffix(".txt").split("/")
-            report = target_text((content or b"").decode("utf-8-sig", errors="replace"))
+            text = (content or b"").decode("utf-8-sig", errors="replace")
+            findings, impression = findings_and_impression(text)
+            report = join_sections(findings, impression)
+            # The table describes the impression, and the findings only where there is none.
+            section = impression if findings else ""
             reason = Reason.DAMAGED_REPORT.value if content is None else ""
-            rows.append((patient[1:], study[1:], report, reason))
+            rows.append((patient[1:], study[1:], report, section, reason))
         if not rows:
             raise InputError(
                 "the cohort has no reports, as MIMIC-CXR-JPG holds only images: download "
                 "mimic-cxr-reports.zip from PhysioNet's MIMIC-CXR project into the same folder"
             )
-        return pd.DataFrame(rows, columns=[*_KEYS, "report", "reason"], dtype="str")
+        columns = [*_KEYS, "report", "labelled_section", "reason"]
+        return pd.DataFrame(rows, columns=columns, dtype="str")
 
     def _report_files(self) -> Iterator[tuple[str, bytes | None]]:
         """Unpacked reports, then those only in the archive; None for one that is damaged."""
@@ -124,11 +132,15 @@ class Mimic:
         }
         return pd.DataFrame(listed).drop_duplicates([*_KEYS, "name"])
 
-    def _labels(self) -> pd.DataFrame | None:
+    def _labels(self) -> tuple[pd.DataFrame | None, bool]:
+        """The labels, and whether their table says that it describes whole reports."""
         if "chexpert" not in self.files:
-            return None
+            return None, False
         table = read_table(self.files["chexpert"], ["subject_id", "study_id"])
-        return read_labels(table, _ids(table, "study_id"), complete=True)
+        if scope := find_column(table, "describes"):
+            fault = "expected `report` in every row, or no such column"
+            refuse_cells(table, scope, texts(table, scope).str.lower() != "report", fault)
+        return read_labels(table, _ids(table, "study_id"), complete=True), bool(scope)
 
 
 def _ids(table: pd.DataFrame, name: str) -> pd.Series:

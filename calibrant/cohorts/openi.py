@@ -11,10 +11,11 @@ import pandas as pd
 from defusedxml import ElementTree
 
 from calibrant.cohorts.labels import read_labels
+from calibrant.cohorts.openi_coding import coded_labels
 from calibrant.cohorts.sections import join_sections
 from calibrant.cohorts.studies import UNSTATED, Cohort, Reason, assemble, view_ranks
 from calibrant.errors import InputError
-from calibrant.tables.columns import require_column, texts
+from calibrant.tables.columns import find_column, require_column, texts
 from calibrant.tables.read import read_table
 
 # CXR54_IM-2145-1001.png is 54_IM-2145-1001.dcm.png on Kaggle, and CXR1_1_IM-... is 1_IM-...
@@ -28,7 +29,7 @@ _NAMED = {
     "labels.csv": "labels",
 }
 
-Study = tuple[str, str, str, list[str]]  # id, report, reason, images
+Study = tuple[str, str, str, list[str], list[str]]  # id, report, reason, images, MeSH terms
 
 
 @dataclass(frozen=True)
@@ -63,14 +64,15 @@ class OpenI:
         studies = studies.assign(patient_id=studies["study_id"], date=pd.NaT)
         listed = [
             (study, views.get(key, UNSTATED), self.files.get(key, ""))
-            for study, _, _, keys in rows
+            for study, _, _, keys, _ in rows
             for key in keys
         ]
         images = pd.DataFrame(listed, columns=["study_id", "rank", "image"])
+        labels = self._labels({study: terms for study, *_, terms in rows})
         if any("/" in key for key in self.files):
-            return assemble(studies, images, self._labels())
+            return assemble(studies, images, labels)
         # The same studies as with the images, so that a later download changes only the paths.
-        cohort = assemble(studies, images.assign(image="absent"), self._labels())
+        cohort = assemble(studies, images.assign(image="absent"), labels)
         cohort.studies["image"] = pd.Series(None, cohort.studies.index, "str")
         return Cohort(cohort.studies, cohort.left_out)
 
@@ -80,12 +82,12 @@ class OpenI:
             try:
                 root = ElementTree.fromstring(content)
             except (ElementTree.ParseError, ValueError):
-                yield study, "", Reason.DAMAGED_REPORT.value, []
+                yield study, "", Reason.DAMAGED_REPORT.value, [], []
                 continue
             parts = {part.get("Label"): part.text or "" for part in root.iter("AbstractText")}
             report = join_sections(parts.get("FINDINGS", ""), parts.get("IMPRESSION", ""))
             keys = [_image_key(image.get("id", "")) for image in root.iter("parentImage")]
-            yield study, report, "", keys
+            yield study, report, "", keys, [term.text or "" for term in root.findall("MeSH/major")]
 
     def _xml_files(self) -> dict[str, bytes]:
         contents = {}
@@ -111,7 +113,14 @@ class OpenI:
             keys.setdefault(key.partition("/")[0], []).append(key)
         cells = zip(*(texts(table, require_column(table, name)) for name in names), strict=True)
         reports = {study: join_sections(*parts) for study, *parts in cells}
-        return [(study, report, "", keys.get(study, [])) for study, report in reports.items()]
+        coding = {}
+        if mesh := find_column(table, "MeSH"):
+            studies = texts(table, require_column(table, "uid"))
+            coding = dict(zip(studies, texts(table, mesh), strict=True))
+        return [
+            (study, report, "", keys.get(study, []), coding.get(study, "").split(";"))
+            for study, report in reports.items()
+        ]
 
     def _views(self) -> dict[str, int]:
         if "projections" not in self.files:
@@ -121,9 +130,11 @@ class OpenI:
         ranks = view_ranks(texts(table, require_column(table, "projection")))
         return dict(zip(keys, ranks, strict=True))
 
-    def _labels(self) -> pd.DataFrame | None:
-        if "labels" not in self.files:
-            return None
+    def _labels(self, coding: dict[str, list[str]]) -> pd.DataFrame:
+        """People's coding. A labels.csv may be any machine's, so only an uncoded copy uses it."""
+        coded = coded_labels(coding)
+        if len(coded) or "labels" not in self.files:
+            return coded
         table = read_table(self.files["labels"], ["uid"])
         return read_labels(table, texts(table, require_column(table, "uid")), complete=True)
 

@@ -9,7 +9,7 @@ import pandas as pd
 from calibrant.cohorts.manifest import Manifest
 from calibrant.cohorts.mimic import Mimic
 from calibrant.cohorts.openi import OpenI
-from calibrant.cohorts.studies import Cohort
+from calibrant.cohorts.studies import COLUMNS, Cohort
 from calibrant.errors import InputError
 from calibrant.fingerprint import fingerprint_named, walk
 from calibrant.tables.read import SUFFIXES, table_file
@@ -26,12 +26,13 @@ def read_cohort(path: Location, *more: Location) -> pd.DataFrame:
     `attrs["left_out"]` counts the other studies by reason. No image is decoded.
     """
     cohort = index_cohort([path, *more])
-    cohort.studies.attrs["left_out"] = cohort.reasons()
-    return cohort.studies
+    studies = cohort.studies[COLUMNS]
+    studies.attrs["left_out"] = cohort.reasons()
+    return studies
 
 
 def index_cohort(paths: Iterable[Location]) -> Cohort:
-    """As `read_cohort`, with each study that was left out."""
+    """As `read_cohort`, with the labels' origin and each study that was left out."""
     try:
         return find_cohort(paths).read()
     except OSError as error:

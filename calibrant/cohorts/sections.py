@@ -42,6 +42,11 @@ def target_text(report: str, *, bare: bool = False) -> str:
     Text under an exam title such as `CHEST, TWO VIEWS:` stands in for missing findings. With
     `bare`, so does text under no header, unless a history or the like follows it.
     """
+    return join_sections(*findings_and_impression(report, bare=bare))
+
+
+def findings_and_impression(report: str, *, bare: bool = False) -> tuple[str, str]:
+    """The two parts of `target_text`, either of which may be ""."""
     # Addenda and wet reads stand above the banner, and may have an impression of their own.
     report = _BANNER.split(report.replace("\r\n", "\n").replace("\r", "\n"))[-1]
     sections: dict[str, list[str]] = {"findings": [], "title": [], "impression": []}
@@ -60,7 +65,7 @@ def target_text(report: str, *, bare: bool = False) -> str:
             break
     sections.get("title" if kind == "opening" and bare else kind, []).append(report[start:])
     findings, title, impression = (join_sections(*parts) for parts in sections.values())
-    return join_sections(findings or title, impression)
+    return findings or title, impression
 
 
 def join_sections(*parts: str) -> str:

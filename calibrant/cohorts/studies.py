@@ -7,6 +7,7 @@ from enum import StrEnum
 import numpy as np
 import pandas as pd
 
+from calibrant.cohorts.label_origin import ORIGIN, with_origin
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
 
@@ -34,7 +35,7 @@ class Reason(StrEnum):
 
 @dataclass(frozen=True)
 class Cohort:
-    studies: pd.DataFrame  # COLUMNS, by date and then study
+    studies: pd.DataFrame  # COLUMNS and ORIGIN, by date and then study
     left_out: pd.DataFrame  # study_id, reason
     notes: dict[str, int] = field(default_factory=dict)  # counts of what else a user should know
 
@@ -74,10 +75,11 @@ def assemble(
 ) -> Cohort:
     """Give each study its best frontal image and its labels, or its reason for being left out.
 
-    studies: study_id, patient_id, date, report, and reason ("" where none is known yet).
+    studies: study_id, patient_id, date, report, and reason ("" where none is known yet); and
+        `labelled_section` if the labels describe only part of a report.
     images: study_id, rank, image ("" where the file is absent), in order of preference; None
         for a cohort of reports alone.
-    labels: `labelled` and the conditions, indexed by study id.
+    labels: `labelled`, the conditions and perhaps `by_people`, indexed by study id.
     """
     studies = studies.set_index("study_id")
     faults = {Reason.NO_TEXT: studies["report"] == ""}
@@ -99,8 +101,9 @@ def assemble(
         reason = reason.mask((reason == "") & found, fault.value)
     if labels is None:
         labels = pd.DataFrame(columns=["labelled", *CONDITIONS], dtype="int8")
-    labels = labels.reindex(studies.index, fill_value=0).astype({"labelled": bool})
-    kept = pd.concat([studies, labels], axis=1)[reason == ""].reset_index()[COLUMNS]
+    labels = labels.reindex(studies.index, fill_value=0)
+    kept = with_origin(pd.concat([studies, labels], axis=1)[reason == ""]).reset_index()
+    kept = kept[[*COLUMNS, *ORIGIN]].astype({"labelled": bool, "by_people": bool})
     kept = kept.astype({"date": "datetime64[s]", "patient_id": "str", "report": "str"})
     left_out = reason[reason != ""].sort_index().reset_index()
     notes = {note: count for note, count in notes.items() if count}

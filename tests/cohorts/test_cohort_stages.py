@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from calibrant import read_cohort
-from calibrant.artifacts import read_parquet
+from calibrant.artifacts import read_parquet, write_parquet
 from calibrant.cohorts import ingest as ingestion
 from calibrant.cohorts import store
 from calibrant.cohorts.images import load_image
@@ -90,11 +90,15 @@ def test_additions_join_the_cohort_once(add_studies):
     add_studies(range(12), "2024-01-01")
     run("manifest.csv", ingest, side=32)
     shutil.move("data/ingest", "later")
+    # Audited studies, and folders of the first release, don't say where their labels are from.
+    table = Path("later/studies.parquet")
+    write_parquet(read_parquet(table).drop(columns=["by_people", "labelled_section"]), table)
     rows = "".join(f"{n}.png,00{n + 5},2024-01-01,Edema.\n" for n in range(6))
     Path("manifest.csv").write_text("image,patient,date,report\n" + rows)
     run("manifest.csv", additions="later")
     studies = read_parquet(Path("data/ingest/studies.parquet")).set_index("study_id")
     assert studies["report"].value_counts().to_dict() == {"Edema.": 6, "Clear.": 6}
+    assert not studies["by_people"].any() and set(studies["labelled_section"]) == {""}
     assert studies["patient_id"][["1.png", "6.png", "11.png"]].tolist() == ["006", "006", "11"]
     with open_images(Path("data/ingest"), ["11.png"]) as images:
         assert np.abs(images[0] - np.asarray(load_image("11.png", 16), float)).mean() < 2
@@ -122,3 +126,4 @@ def test_the_demo_is_byte_identical_and_read_as_mimic():
     studies = read_cohort("data/demo")
     assert studies["labelled"].all() and studies["patient_id"].duplicated().any()
     assert not studies["report"].str.contains("___|:").any()
+    assert set(read_parquet(Path("data/ingest/studies.parquet"))["labelled_section"]) == {""}

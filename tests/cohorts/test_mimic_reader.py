@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from calibrant import read_cohort
-from calibrant.cohorts.read import fingerprint_cohort
+from calibrant.cohorts.read import fingerprint_cohort, index_cohort
 from calibrant.conditions import NEGATIVE, NOT_MENTIONED, POSITIVE, UNCERTAIN
 
 REPORT = " FINAL REPORT\n HISTORY: Cough.\n FINDINGS: Clear.\n IMPRESSION: Normal.\n"
@@ -60,6 +60,22 @@ def test_labels_are_joined_by_name(tmp_path, write_mimic):
     assert studies["labelled"].tolist() == [True, True, False]
     assert studies["Edema"].tolist() == [UNCERTAIN, NOT_MENTIONED, NOT_MENTIONED]
     assert studies["Cardiomegaly"].tolist() == [NEGATIVE, POSITIVE, NOT_MENTIONED]
+
+
+def test_the_table_describes_the_impression_unless_it_says_otherwise(tmp_path, write_mimic):
+    texts = ["FINDINGS: Edema.\nIMPRESSION: Stable.", "FINDINGS: Edema.", "IMPRESSION: Edema."]
+    write_mimic({n: (text, [("PA", "", True)]) for n, text in enumerate(texts)}, tmp_path)
+    table, path = pd.DataFrame({"study_id": [50000000]}), tmp_path / "mimic-cxr-2.0.0-chexpert.csv"
+    table.assign(Edema=1).to_csv(path, index=False)
+    studies = index_cohort([tmp_path]).studies
+    assert studies["report"].tolist() == ["Edema. Stable.", "Edema.", "Edema."]
+    assert studies["labelled_section"].tolist() == ["Stable.", "", ""]
+    assert not studies["by_people"].any()
+    table.assign(Edema=1, describes="report").to_csv(path, index=False)
+    assert set(index_cohort([tmp_path]).studies["labelled_section"]) == {""}
+    table.assign(Edema=1, describes="findings").to_csv(path, index=False)
+    with pytest.raises(ValueError, match="expected `report`"):
+        read_cohort(tmp_path)
 
 
 def test_a_missing_download_is_named(tmp_path, write_mimic):

@@ -34,7 +34,8 @@ def write_demo(folder: Path, population: Population, scanner: Scanner | None = N
             labels.append(keys | implied)
             metadata += _write_images(folder / study, visit, scanner or Scanner(), keys)
     table = pd.DataFrame(labels, columns=["subject_id", "study_id", *sorted(CONDITIONS)])
-    write_table(table, folder / "mimic-cxr-2.0.0-chexpert.csv.gz")
+    # MIMIC-CXR's own table describes the impression, which here names one finding at most.
+    write_table(table.assign(describes="report"), folder / "mimic-cxr-2.0.0-chexpert.csv.gz")
     write_table(pd.DataFrame(metadata), folder / "mimic-cxr-2.0.0-metadata.csv.gz")
 
 
