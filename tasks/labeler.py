@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from calibrant.artifacts import read_parquet
+from calibrant.cohorts.label_origin import read_label_table
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
 from calibrant.models.labeler_folder import save_chexbert, save_trained
@@ -19,7 +19,7 @@ def run(params: Params) -> None:
     if settings.weights == "chexbert":
         save_chexbert(settings.checkpoint, str(settings.pretrained), OUT)
         return
-    studies = read_parquet(TRAINING, ["report", "labelled", *CONDITIONS])
+    studies = read_label_table(TRAINING, "report")
     labelled = studies[studies["labelled"]]
     if labelled.empty:
         raise InputError(
@@ -28,8 +28,9 @@ def run(params: Params) -> None:
             "labeler.weights to chexbert."
         )
     classes, device = labelled[list(CONDITIONS)].to_numpy(), pick_device(params.compute.device)
+    sections = labelled["labelled_section"]
     network, tokenizer = train_labeler(
-        labelled["report"].tolist(),
+        sections.where(sections != "", labelled["report"]).tolist(),
         classes,
         Recipe(settings.pretrained, settings.epochs, params.seed, settings.learning_rate),
         device,

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.conditions import CONDITIONS, POSITIVE
+from calibrant.conditions import CONDITIONS
+from calibrant.models.labeler_sentences import is_present
 
 MIN_RECALL = 0.2
 
@@ -13,12 +14,12 @@ MIN_RECALL = 0.2
 def agreement(
     predicted: np.ndarray, table: np.ndarray, unlearned: Collection[str] = ()
 ) -> dict[str, Any]:
-    """Score positive against all else, for classes of shape (reports, conditions).
+    """Score positive or uncertain against the rest, for classes of shape (reports, conditions).
 
     A condition is undetected if the labeler finds under `MIN_RECALL` of its positives, or had
-    none to learn from. It is unchecked if the table has no positive. An undefined score is None.
+    too few to learn from. It is unchecked if the table has none. An undefined score is None.
     """
-    found, true = predicted == POSITIVE, table == POSITIVE
+    found, true = is_present(predicted), is_present(table)
     counts = zip(CONDITIONS, (found & true).sum(0), found.sum(0), true.sum(0), strict=True)
     scores = {
         condition: {

@@ -19,14 +19,15 @@ from calibrant.models.text_layers import is_supported
 from calibrant.models.text_loading import load_tokenizer
 from calibrant.shards.identity import hash_file
 
-FORMAT = 1
+FORMAT = 2  # 1 had no `by_sentence`: its labelers read whole reports
 
 
 @dataclass(frozen=True)
 class Record:
     weights: Literal["train", "chexbert"]
     sha256: str
-    unlearned: list[str]  # conditions with no positive among the training reports
+    unlearned: list[str]  # conditions with too few positives among the training reports
+    by_sentence: bool = False
 
 
 def save_trained(
@@ -36,7 +37,8 @@ def save_trained(
     path = folder / "model.safetensors"
     # safetensors' own save_file makes a file that only its owner can read.
     path.write_bytes(save({name: weight.cpu() for name, weight in network.state_dict().items()}))
-    _save(Record("train", hash_file(path), unlearned), network.bert.config, tokenizer, folder)
+    record = Record("train", hash_file(path), unlearned, network.by_sentence)
+    _save(record, network.bert.config, tokenizer, folder)
 
 
 def save_chexbert(checkpoint: str | Path | None, base: str | Path, folder: Path) -> None:
@@ -51,7 +53,7 @@ def read_record(folder: Path) -> Record:
     if not path.is_file():
         raise InputError(f"{folder} has no labeler.json, so it is not a labeler.")
     fields = json.loads(path.read_bytes())
-    if fields.pop("format") != FORMAT:
+    if fields.pop("format") > FORMAT:
         raise InputError(f"{folder} is from a newer calibrant: upgrade.")
     return Record(**fields)
 
@@ -71,6 +73,7 @@ def load_network(folder: Path, checkpoint: str | Path | None) -> tuple[LabelerNe
         )
     weights = load_file(path) if trained else read_checkpoint(path)
     network = LabelerNetwork.from_weights(BertConfig.from_pretrained(folder), weights)
+    network.by_sentence = record.by_sentence
     return network, PreTrainedTokenizerFast.from_pretrained(folder)
 
 

@@ -18,11 +18,14 @@ _UNUSED = ("bert.pooler.", "bert.embeddings.position_ids")
 
 
 class LabelerNetwork(nn.Module):
-    """BERT with a linear head for each condition. Weights have CheXbert's names."""
+    """BERT with a linear head for each condition. Weights have CheXbert's names.
 
-    def __init__(self, bert: Any) -> None:
+    `by_sentence` says that it is meant to read one sentence at a time, and not a whole report.
+    """
+
+    def __init__(self, bert: Any, by_sentence: bool = False) -> None:
         super().__init__()
-        self.bert = bert
+        self.bert, self.by_sentence = bert, by_sentence
         width = bert.config.hidden_size
         self.linear_heads = nn.ModuleList(nn.Linear(width, size) for size in HEAD_SIZES)
 

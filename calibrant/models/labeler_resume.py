@@ -11,7 +11,10 @@ from torch import Tensor, nn
 from calibrant.atomic import replacing
 from calibrant.shards.identity import content_key, job_identity
 
-_CODE = ["models/labeler_training.py", "models/labeler_network.py", "models/text_batches.py"]
+_CODE = [
+    f"models/{name}.py"
+    for name in ("labeler_training", "labeler_network", "labeler_sentences", "text_batches")
+]
 
 
 class SavePoint:

@@ -1,11 +1,10 @@
-"""Train the labeler on reports and their rows of a label table."""
+"""Train the labeler on reports and their rows of a label table, and on teaching sentences."""
 
 import math
-import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +12,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from calibrant.conditions import CONDITIONS, POSITIVE
+from calibrant.conditions import CONDITIONS, NOT_MENTIONED
 from calibrant.models.batching import BatchLimit
 from calibrant.models.labeler_network import LabelerNetwork
 from calibrant.models.labeler_resume import SavePoint
+from calibrant.models.labeler_sentences import is_present, report_log_likelihoods, split_sentences
 from calibrant.models.labeler_start import pretrained_start, small_start
+from calibrant.models.labeler_teaching import Teacher
 from calibrant.models.text_batches import normalise, own_tokenizer, pad, token_limit
 from calibrant.progress import progress
 
 BATCH_SIZE = 16
-BATCHES_SORTED_TOGETHER = 8
+LEAST_POSITIVES = 3  # with fewer, a condition counts as unlearned
 WARM_UP = 0.1
 SECONDS_BETWEEN_SAVES = 120.0
 
-Example = tuple[Any, np.ndarray]  # a report's `tokenizers.Encoding`, and its classes
+Example = tuple[str, np.ndarray]  # a report or a teaching sentence, and its classes
+Lessons = tuple[list[str], np.ndarray]  # an epoch's teaching sentences, and their classes
 
 
 @dataclass(frozen=True)
@@ -50,17 +52,19 @@ def train_labeler(
     Progress is saved in the folder `resume`, from which a killed run goes on to the same result.
     """
     texts, classes = _distinct(reports, classes)
-    torch.manual_seed(recipe.seed)
-    network, tokenizer = pretrained_start(recipe.base) if recipe.base else small_start(texts)
-    rate = recipe.learning_rate or (1e-4 if recipe.base else 2e-3)
+    teacher = Teacher(texts, classes, recipe.seed)
+    lessons = [teacher.draw() for _ in range(recipe.epochs)]
+    every_text = [*texts, *(text for sentences, _ in lessons for text in sentences)]
+    network, tokenizer = _start(every_text, recipe)
+    rate = recipe.learning_rate or (2e-4 if recipe.base else 2e-3)
     optimizer = torch.optim.AdamW(network.to(device).train().trainable(), rate, fused=True)
     settings = {**asdict(recipe), "dtype": str(dtype)}
-    point = SavePoint(resume, network, optimizer, settings, [*texts, classes.tobytes()])
-    descent = _Descent(network, tokenizer.pad_token_id, class_weights(classes).to(device), dtype)
+    point = SavePoint(resume, network, optimizer, settings, [*every_text, classes.tobytes()])
+    in_an_epoch = np.concatenate([classes, lessons[0][1]])
+    descent = _Descent(network, tokenizer, class_weights(in_an_epoch).to(device), dtype)
 
-    encoder = own_tokenizer(tokenizer, token_limit(network.bert.config, tokenizer))
-    steps, done = recipe.epochs * math.ceil(len(texts) / BATCH_SIZE), point.restore()
-    batches = islice(enumerate(_batches(texts, classes, encoder, recipe)), done, None)
+    steps, done = recipe.epochs * math.ceil(len(in_an_epoch) / BATCH_SIZE), point.restore()
+    batches = islice(enumerate(_batches(texts, classes, lessons, recipe.seed)), done, None)
     saved = time.monotonic()
     for step, batch in progress(batches, "labeler steps", steps - done):
         torch.manual_seed(recipe.seed + 1 + step)  # a resumed run gets the same dropout
@@ -77,9 +81,19 @@ def train_labeler(
 
 
 def unlearned_conditions(classes: np.ndarray) -> list[str]:
-    """The conditions that are never positive."""
-    seen = (classes == POSITIVE).any(0)
-    return [name for name, positive in zip(CONDITIONS, seen, strict=True) if not positive]
+    """The conditions that are hardly ever present. "No Finding" follows from the others."""
+    counts = zip(CONDITIONS[:-1], is_present(classes).sum(0), strict=False)
+    return [name for name, count in counts if count < LEAST_POSITIVES]
+
+
+def _start(texts: list[str], recipe: Recipe) -> tuple[LabelerNetwork, Any]:
+    torch.manual_seed(recipe.seed)
+    network, tokenizer = pretrained_start(recipe.base) if recipe.base else small_start(texts)
+    network.by_sentence = True
+    # Few sentences mention any one condition; at even odds, every report would start with all.
+    for head in network.linear_heads:
+        head.get_parameter("bias").data[NOT_MENTIONED] = 4.0
+    return network, tokenizer
 
 
 def class_weights(classes: np.ndarray) -> Tensor:
@@ -95,8 +109,12 @@ def class_weights(classes: np.ndarray) -> Tensor:
 class _Descent:
     """Gradients of a batch's loss, in parts where the GPU can't hold the whole batch."""
 
-    def __init__(self, network: LabelerNetwork, pad_id: int, weights: Tensor, dtype: torch.dtype):
-        self._network, self._pad_id, self._weights, self._dtype = network, pad_id, weights, dtype
+    def __init__(
+        self, network: LabelerNetwork, tokenizer: Any, weights: Tensor, dtype: torch.dtype
+    ):
+        self._network, self._weights, self._dtype = network, weights, dtype
+        self._encoder = own_tokenizer(tokenizer, token_limit(network.bert.config, tokenizer))
+        self._pad_id = tokenizer.pad_token_id
         self._limit = BatchLimit(BATCH_SIZE)
 
     def accumulate(self, batch: list[Example]) -> None:
@@ -107,14 +125,28 @@ class _Descent:
 
     def _gradients(self, part: Sequence[Example]) -> tuple[Tensor, ...]:
         device = self._weights.device
-        encodings, classes = zip(*part, strict=True)
-        targets = torch.from_numpy(np.stack(classes)).long().to(device)[:, :, None]
-        with torch.autocast(device.type, torch.bfloat16, enabled=self._dtype == torch.bfloat16):
-            logits = self._network(pad(encodings, self._pad_id, device))
-        losses = -logits.log_softmax(2).gather(2, targets)
-        weights = self._weights.expand_as(logits).gather(2, targets)
-        loss = (losses * weights).sum() / BATCH_SIZE
+        reports = [split_sentences(text) for text, _ in part]
+        distinct = list(dict.fromkeys(sentence for report in reports for sentence in report))
+        sentences, logits = self._read(distinct)
+        contains = [[sentence in report for sentence in sentences] for report in reports]
+        # The last condition, "No Finding", isn't learned.
+        chances = report_log_likelihoods(logits[:, :-1], torch.tensor(contains, device=device))
+        classes = np.stack([row[:-1] for _, row in part])
+        targets = torch.from_numpy(classes).long().to(device)[:, :, None]
+        weights = self._weights[:-1].expand_as(chances).gather(2, targets)
+        loss = -(chances.gather(2, targets) * weights).sum() / BATCH_SIZE
         return torch.autograd.grad(loss, self._network.trainable())
+
+    def _read(self, sentences: list[str]) -> tuple[list[str], Tensor]:
+        """The sentences by length, and their logits. Those within a factor of 2 run together."""
+        device, logits = self._weights.device, []
+        encoded = dict(zip(sentences, self._encoder.encode_batch(sentences), strict=True))
+        ordered = sorted(sentences, key=lambda sentence: len(encoded[sentence]))
+        encodings = (encoded[sentence] for sentence in ordered)
+        with torch.autocast(device.type, torch.bfloat16, enabled=self._dtype == torch.bfloat16):
+            for _, alike in groupby(encodings, lambda one: ((len(one) - 1) // 12).bit_length()):
+                logits.append(self._network(pad(list(alike), self._pad_id, device)))
+        return ordered, torch.cat(logits)
 
 
 def _distinct(reports: Sequence[str], classes: np.ndarray) -> tuple[list[str], np.ndarray]:
@@ -125,20 +157,15 @@ def _distinct(reports: Sequence[str], classes: np.ndarray) -> tuple[list[str], n
 
 
 def _batches(
-    texts: list[str], classes: np.ndarray, encoder: Any, recipe: Recipe
+    texts: list[str], classes: np.ndarray, lessons: list[Lessons], seed: int
 ) -> Iterator[list[Example]]:
-    """Random batches of similar length. Sentences are shuffled, as their order changes no label."""
-    random = np.random.default_rng(recipe.seed)
-    sentences = [re.split(r"(?<=[^\d\s]\.) ", text) for text in texts]
-    pool_size = BATCH_SIZE * BATCHES_SORTED_TOGETHER
-    for _ in range(recipe.epochs):
-        order = random.permutation(len(texts))
-        for rows in np.split(order, range(pool_size, len(order), pool_size)):
-            shuffled = [" ".join(random.permutation(sentences[row])) for row in rows]
-            pool = list(zip(encoder.encode_batch(shuffled), classes[rows], strict=True))
-            pool.sort(key=lambda example: len(example[0]))
-            for start in random.permutation(range(0, len(pool), BATCH_SIZE)):
-                yield pool[start : start + BATCH_SIZE]
+    """Random batches, of the reports and each epoch's teaching sentences."""
+    random = np.random.default_rng(seed)
+    for sentences, taught in lessons:
+        examples = list(zip([*texts, *sentences], [*classes, *taught], strict=True))
+        order = random.permutation(len(examples))
+        for start in range(0, len(order), BATCH_SIZE):
+            yield [examples[row] for row in order[start : start + BATCH_SIZE]]
 
 
 def _schedule(done: float) -> float:

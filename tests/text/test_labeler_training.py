@@ -9,7 +9,7 @@ from transformers import BertConfig
 
 from calibrant.conditions import CONDITIONS, NEGATIVE, NOT_MENTIONED, POSITIVE, UNCERTAIN
 from calibrant.errors import InputError
-from calibrant.models import labeler_training
+from calibrant.models import labeler_teaching, labeler_training
 from calibrant.models.labeler import Labeler
 from calibrant.models.labeler_agreement import agreement
 from calibrant.models.labeler_folder import save_trained
@@ -27,6 +27,7 @@ def labelled_reports(count, seed):
     classes, texts = np.zeros((count, 14), np.int8), []
     columns = [CONDITIONS.index("Edema"), CONDITIONS.index("Fracture")]
     classes[:, columns] = random.integers(0, 4, (count, 2))
+    classes[:, -1] = ~np.isin(classes, (POSITIVE, UNCERTAIN)).any(1)
     for row in classes:
         sentences = [PHRASES[row[column]].format(CONDITIONS[column]) for column in columns]
         texts.append(" ".join(random.permutation([*sentences, *random.choice(FILLERS, 2)])))
@@ -40,7 +41,7 @@ def weights_of(network):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 def test_from_scratch_it_learns_which_finding_is_denied_or_doubted(tmp_path, device):
     texts, classes = labelled_reports(480, seed=0)
-    trained = train_labeler(texts, classes, Recipe(None, 15), torch.device(device), torch.float32)
+    trained = train_labeler(texts, classes, Recipe(None, 6), torch.device(device), torch.float32)
     save_trained(*trained, unlearned_conditions(classes), tmp_path)
     test_texts, truth = labelled_reports(200, seed=1)
     unseen = ~np.isin(test_texts, texts)
@@ -71,17 +72,18 @@ def test_an_interrupted_training_resumes_to_the_same_weights(
     bert_folder, tmp_path, monkeypatch, dtype
 ):
     data, recipe = labelled_reports(40, 0), Recipe(str(bert_folder), 3)
-    forward, calls = LabelerNetwork.forward, []
+    accumulate, calls = labeler_training._Descent.accumulate, []
 
-    def failing_once(network, batch):
+    def failing_once(descent, batch):
         calls.append(None)
         if len(calls) == 5:
             raise KeyboardInterrupt
-        return forward(network, batch)
+        return accumulate(descent, batch)
 
+    monkeypatch.setattr(labeler_teaching, "SENTENCES_PER_CONDITION", 4)
     unbroken, _ = train_labeler(*data, recipe, CPU, dtype)
     monkeypatch.setattr(labeler_training, "SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(LabelerNetwork, "forward", failing_once)
+    monkeypatch.setattr(labeler_training._Descent, "accumulate", failing_once)
     with pytest.raises(KeyboardInterrupt):
         train_labeler(*data, recipe, CPU, dtype, tmp_path)
     resumed, _ = train_labeler(*data, recipe, CPU, dtype, tmp_path)
@@ -93,7 +95,7 @@ def test_a_batch_that_does_not_fit_is_trained_on_in_parts(monkeypatch):
     data, forward, sizes = labelled_reports(30, 0), LabelerNetwork.forward, []
 
     def small_gpu(network, batch):
-        if len(batch.ids) > 5:
+        if len(batch.ids) > 8:
             raise torch.cuda.OutOfMemoryError
         sizes.append(len(batch.ids))
         return forward(network, batch)
@@ -109,7 +111,7 @@ def test_a_batch_that_does_not_fit_is_trained_on_in_parts(monkeypatch):
 @given(arrays(np.int8, (2, 12, 14), elements=st.integers(0, 3), fill=st.just(0)))
 def test_agreement_is_that_of_scikit_learn(classes):
     scores = agreement(*classes)["agreement"]
-    found, true = classes == POSITIVE
+    found, true = np.isin(classes, (POSITIVE, UNCERTAIN))
     expected = precision_recall_fscore_support(true, found, zero_division=np.nan)
     for name, precision, recall, f1, positives in zip(CONDITIONS, *expected, strict=True):
         wanted = [f1 if positives else np.nan, precision, recall, positives]
@@ -119,7 +121,7 @@ def test_agreement_is_that_of_scikit_learn(classes):
 def test_missed_and_unlearned_conditions_are_undetected_and_absent_ones_unchecked():
     table, found = np.zeros((2, 3, 14), np.int8)
     table[0, :2] = POSITIVE
-    found[0, :2] = POSITIVE, UNCERTAIN
+    found[0, :2] = UNCERTAIN, NEGATIVE
     metrics = agreement(found, table, unlearned=["Fracture"])
     assert metrics["undetected"] == [CONDITIONS[1], "Fracture"]
     assert metrics["unchecked"] == list(CONDITIONS[2:])

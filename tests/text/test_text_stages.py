@@ -24,7 +24,8 @@ from calibrant.tasks.settings.text import LabelerSettings
 
 SAMPLES, REST = Path("data/generate/samples.parquet"), Path("data/holdout/rest.parquet")
 TRAIN = {"weights": "train", "checkpoint": None, "base": "scratch"}
-SCHEDULE = {"epochs": 1, "learning_rate": None}
+SCHEDULE = {"epochs": 1, "learning_rate": None, "references": "auto"}
+CHECK = Labeler.check
 
 
 def studies(texts, labelled=True):
@@ -60,6 +61,7 @@ def run_all(params):
 def params(tmp_path, monkeypatch, nli_folder, chexbert, bert_folder, reports):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(text_jobs._SHARD_SIZES, "cpu", 32)
+    monkeypatch.setattr(Labeler, "check", lambda labeler: None)  # these weights are random
     chexbert(tmp_path / "chexbert.pth")
     write_parquet(studies(reports(30, seed=5)), labeler.TRAINING)
     write_studies(reports(12, seed=6), np.reshape(reports(30), (10, 3)).tolist())
@@ -122,6 +124,60 @@ def test_agreement_counts_only_studies_in_the_label_table(params):
     label.run(params)
     metrics = json.loads(Path("data/metrics/label.json").read_text())
     assert metrics["agreement"] == {} and metrics["unchecked"] == list(CONDITIONS)
+
+
+def test_a_labeler_that_misreads_stops_the_stage_unless_people_judge_the_drafts(
+    params, monkeypatch
+):
+    monkeypatch.setattr(Labeler, "check", CHECK)
+    labeler.run(params)
+    with pytest.raises(InputError, match="misreads plain sentences"):
+        label.run(params)
+    assert not Path("data/label").exists()
+    write_parquet(read_parquet(REST, ["study_id"]).assign(aligned=True), label.VERDICTS)
+    label.run(params)
+    assert Path("data/label/samples.parquet").exists()
+
+
+@pytest.mark.parametrize(("setting", "count"), [("auto", 3), ("table", 8), ("labeler", 0)])
+def test_references_have_peoples_labels_where_there_are_any(params, setting, count):
+    params.labeler = params.labeler.model_copy(update={"references": setting})
+    rest = read_parquet(REST)
+    write_parquet(rest.assign(labelled=rest.index < 8, by_people=rest.index < 3), REST)
+    labeler.run(params)
+    label.run(params)
+    model = Labeler.load("data/labeler", "chexbert.pth", "cpu", "float32")
+    read, table = model.label(rest["report"]).classes, rest[list(CONDITIONS)].to_numpy()
+    written = read_parquet(Path("data/label/references.parquet"), CONDITIONS).to_numpy()
+    assert (read != table).any(1).all()
+    np.testing.assert_array_equal(written, [*table[:count], *read[count:10]])
+    metrics = json.loads(Path("data/metrics/label.json").read_text())
+    assert (metrics["references_by_people"], metrics["references"]) == (count, 10)
+
+
+def test_agreement_is_on_the_labelled_section_and_references_are_read_whole(params, reports):
+    labeler.run(params)
+    model = Labeler.load("data/labeler", "chexbert.pth", "cpu", "float32")
+    rest = read_parquet(REST).assign(labelled_section=["", *reports(11, seed=7)])
+    described = [rest["report"][0], *rest["labelled_section"][1:]]
+    rest[list(CONDITIONS)] = model.label(described).classes
+    write_parquet(rest, REST)
+    label.run(params)
+    metrics = json.loads(Path("data/metrics/label.json").read_text())
+    assert {score["f1"] for score in metrics["agreement"].values()} - {None} == {1.0}
+    written = read_parquet(Path("data/label/references.parquet"), CONDITIONS)
+    assert (written == model.label(rest["report"][:10]).classes).all(axis=None)
+    assert (written != rest[list(CONDITIONS)][:10]).any(axis=None)
+
+
+def test_training_reads_the_labelled_section_alone(params):
+    params.labeler = LabelerSettings(**TRAIN, **SCHEDULE)
+    labeler.run(params)
+    before, table = outputs(), read_parquet(labeler.TRAINING)
+    longer = table.assign(labelled_section=table["report"], report="zebra. " + table["report"])
+    write_parquet(longer, labeler.TRAINING)
+    labeler.run(params)
+    assert outputs() == before
 
 
 def test_equal_texts_and_pairs_are_scored_once_across_the_cohort(params, scored):
