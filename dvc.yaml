@@ -34,10 +34,12 @@ stages:
       - calibrant/cohorts/dicom.py
       - calibrant/cohorts/images.py
       - calibrant/cohorts/ingest.py
+      - calibrant/cohorts/label_origin.py
       - calibrant/cohorts/labels.py
       - calibrant/cohorts/manifest.py
       - calibrant/cohorts/mimic.py
       - calibrant/cohorts/openi.py
+      - calibrant/cohorts/openi_coding.py
       - calibrant/cohorts/patients.py
       - calibrant/cohorts/read.py
       - calibrant/cohorts/sections.py
@@ -135,13 +137,18 @@ stages:
       - calibrant/tasks/labeler.py
       - calibrant/artifacts.py
       - calibrant/atomic.py
+      - calibrant/cohorts/label_origin.py
       - calibrant/conditions.py
       - calibrant/models/batching.py
       - calibrant/models/dense.py
+      - calibrant/models/labeler_check.py
       - calibrant/models/labeler_folder.py
+      - calibrant/models/labeler_lexicon.py
       - calibrant/models/labeler_network.py
       - calibrant/models/labeler_resume.py
+      - calibrant/models/labeler_sentences.py
       - calibrant/models/labeler_start.py
+      - calibrant/models/labeler_teaching.py
       - calibrant/models/labeler_training.py
       - calibrant/models/runtime.py
       - calibrant/models/text_batches.py
@@ -211,13 +218,16 @@ stages:
       - data/holdout/rest.parquet
       - calibrant/tasks/label.py
       - calibrant/artifacts.py
+      - calibrant/cohorts/label_origin.py
       - calibrant/conditions.py
       - calibrant/models/batching.py
       - calibrant/models/dense.py
       - calibrant/models/labeler.py
       - calibrant/models/labeler_agreement.py
+      - calibrant/models/labeler_check.py
       - calibrant/models/labeler_folder.py
       - calibrant/models/labeler_network.py
+      - calibrant/models/labeler_sentences.py
       - calibrant/models/runtime.py
       - calibrant/models/text_batches.py
       - calibrant/models/text_encoder.py
