@@ -48,8 +48,8 @@ finetune:
 
 generate:
   samples: null  # a table of your own model's samples, in place of fine-tuning and sampling
-  n_samples: 4  # reports drawn per study
-  temperature: 1.0
+  n_samples: 3  # reports drawn per study
+  temperature: 0.5
   top_k: 50  # null: the whole vocabulary
   max_tokens: 256  # a sample that reaches this is unfinished, and never passes
 

@@ -16,6 +16,7 @@ finetune:
   max_tokens: 512
 generate:
   n_samples: 10
+  temperature: 1.0
 
 labeler:
   weights: chexbert

@@ -17,6 +17,7 @@ finetune:
   max_tokens: 512
 generate:
   n_samples: 10
+  temperature: 1.0
 
 labeler:
   weights: chexbert

@@ -17,6 +17,7 @@ finetune:
   batch_size: 16
 generate:
   n_samples: 8
+  temperature: 1.0
   top_k: 10
 
 labeler:

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from calibrant import select
 from calibrant.alignment import stored
 from calibrant.alignment.criterion import Criterion
 from calibrant.alignment.scorer import Scorer
@@ -151,3 +152,52 @@ def test_the_default_recipe_holds_the_fdr_and_passes_more_than_the_papers(finish
     assert (ours["fdr"] <= ours["alpha"] + 2 * ours["fdr_se"]).all()
     own = ours["method"] == "logistic"
     assert (ours["power"] > 1.2 * papers["power"])[own].all() and own.sum() == 2
+
+
+def test_without_nli_the_other_features_still_score(workspace, run):
+    (workspace / "data/nli/logits.parquet").unlink()
+    run(workspace)
+    names = Scorer.load(workspace / "data/fit/scorer.json").inputs.names
+    assert "Deg Jaccard" in names and "NumSet" not in names
+    assert table(workspace, "select/decisions")["selected"].any()
+
+
+def test_the_training_patients_labels_teach_the_image_score(workspace, run):
+    """Their images here show the reverse of their labels, so the score must turn round."""
+    run(workspace, ["fit"])
+    before = table(workspace, "fit/normal_draft")
+    training = table(workspace, "label/references").join(
+        table(workspace, "holdout/rest").drop(columns="study_id")
+    )
+    embeddings = table(workspace, "generate/embeddings")
+    embeddings["embedding"] = -embeddings["embedding"]
+    write_parquet(training, workspace / "data/holdout/training/studies.parquet")
+    write_parquet(embeddings, workspace / "data/embed/embeddings.parquet")
+    run(workspace, ["fit"])
+    after = table(workspace, "fit/normal_draft")
+    assert roc_auc_score(before["aligned"], before["score"]) > 0.8
+    assert roc_auc_score(after["aligned"], after["score"]) < 0.2
+
+
+@pytest.mark.parametrize("claim", ["Pneumothorax", "every pathology, hedged"])
+def test_drafts_that_all_claim_a_finding_pass_nothing(workspace, run, claim):
+    labels = table(workspace, "label/samples")
+    labels[list(CONDITIONS)] = [3 * (claim not in CONDITIONS) or c == claim for c in CONDITIONS]
+    write_parquet(
+        labels.astype(dict.fromkeys(CONDITIONS, "i1")), workspace / "data/label/samples.parquet"
+    )
+    run(workspace)
+    assert not table(workspace, "select/decisions")[["selected", "certified"]].any(axis=None)
+
+
+def test_the_summary_sets_the_result_beside_its_baselines(finished):
+    decisions, normal = table(finished, "select/decisions"), table(finished, "fit/normal_draft")
+    references = table(finished, "label/references")[list(CONDITIONS[:12])]
+    assert normal["aligned"].equals(~references.any(axis=1))
+    known, new = (normal[normal["split"] == name] for name in ("calibration", "test"))
+    fixed = select(known["score"], known["aligned"], new["score"], 0.2, known["patient_id"])
+    said = (finished / "data/report/reports.txt").read_text()
+    assert fixed.selected.any() and f"would pass {fixed.selected.sum()}, of which" in said
+    assert f"If every draft passed, {1 - decisions['aligned'].mean():.0%} would be" in said
+    assert f"release decides, passes {decisions['certified'].sum()}, of which" in said
+    assert "Invented in passed drafts: " in said and "not measured: Fracture" in said
