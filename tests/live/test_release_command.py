@@ -163,9 +163,13 @@ def test_probes_run_again_after_an_upgrade(workspace, calibrant, clinic, tmp_pat
 
 
 @pytest.mark.slow
-def test_chexbert_stays_out_of_a_release(workspace, calibrant, clinic, rerun, tmp_path):
+def test_chexbert_stays_out_of_a_release(
+    workspace, calibrant, clinic, rerun, tmp_path, monkeypatch
+):
     from safetensors.torch import load_file
 
+    # The small labeler stands in for CheXbert, and would fail the check on all 14 conditions.
+    monkeypatch.setattr(scoring.Labeler, "check", lambda labeler: None)
     base = shutil.copytree("data/labeler", tmp_path / "base")
     weights = load_file(base / "model.safetensors")
     checkpoint = tmp_path / "chexbert.pth"
