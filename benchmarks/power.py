@@ -1,49 +1,83 @@
-"""What each idea adds to the paper's recipe, on a finished workspace.
+"""What passes on a finished workspace, beside the paper's recipe and other baselines.
 
-    python benchmarks/power.py WORKSPACE
+    python benchmarks/power.py WORKSPACE --labelled 1000
 
-The measure is aligned drafts passed per 100 studies. All rows share the samples, the criterion
-and the test patients of each split, and each row keeps the ideas above it.
+All rows share the samples, the criterion and the test patients of each split. For the paper's 12
+features, run the workspace with an NLI model first.
 """
 
 import argparse
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
-from calibrant.alignment.criterion import Criterion, missed
-from calibrant.alignment.drafts import Drafting
+from calibrant.alignment import stored
+from calibrant.alignment.criterion import Criterion, abnormal
+from calibrant.alignment.predictors import PREDICTORS
 from calibrant.alignment.splits import Shares
-from calibrant.alignment.stored import described_batches, label_drafts
-from calibrant.alignment.study import Design, Recipe, run_study, summarise
-from calibrant.conditions import PATHOLOGIES
+from calibrant.alignment.study import NORMAL_DRAFT, THRESHOLD, Design, Recipe, run_study, summarise
 from calibrant.tasks.settings.file import load_params
 
+NEEDS_NLI = "entailment|contradiction|NumSet|Semantic entropy"
 
-def recipes(params):
-    """Each row's name, choice of draft, and recipe."""
-    recipe = Recipe(["uncertainty"], "logistic", Shares(0.2, 0.5, 0))
-    for predictor in ("forest", "xgboost", "logistic"):
-        yield f"the paper's, {predictor}", "first", replace(recipe, predictor=predictor)
-    recipe = replace(recipe, shares=Shares(**params.split.model_dump()))
-    yield "+ no tuning split, more calibration", "first", recipe
-    for family in ("likelihood", "labels", "conditions", "image"):
-        recipe = replace(recipe, families=[*recipe.families, family])
-        yield f"+ {family}", "first", recipe
-    yield "+ consensus draft (the default)", "consensus", recipe
-    yield "+ predictor by cross-validation", "consensus", replace(recipe, predictor="auto")
+
+def described(data, params, criterion):
+    """Each study's draft and features, in several versions."""
+    tables = {}
+    for choice in ("first", "consensus"):
+        drafting = stored.drafting_of(data, choice, params.features.max_repetition, criterion)
+        tables[choice] = pd.concat(stored.described_batches(data, drafting), ignore_index=True)
+    own = tables["consensus"]
+    tables["consensus"] = own.drop(columns=own.filter(regex=NEEDS_NLI).columns)
+    if tables["consensus"].shape != own.shape:
+        tables["with NLI"] = own
+    return tables
+
+
+def with_shuffled_images(table, data, criterion):
+    """Samples and embedding depend on the pixels alone, so they move with the image."""
+    order = np.random.default_rng(0).permutation(len(table))
+    moved = table.iloc[order].assign(study_id=table["study_id"].to_numpy())
+    evidence = stored.label_drafts(table, data, criterion).evidence.take(order)
+    return replace(stored.label_drafts(moved, data, criterion), evidence=evidence)
 
 
 def quality(studies):
-    sides = [
-        labels[:, : len(PATHOLOGIES)] for labels in (studies.evidence.labels, studies.references)
-    ]
-    lost, added = (missed(*pair).sum(axis=1).mean() for pair in (sides, sides[::-1]))
-    return (
-        f"{studies.aligned.mean():.1%} of {len(studies)} drafts aligned; "
-        f"pathologies per draft: {lost:.2f} missed, {added:.2f} not in the reference"
-    )
+    ill, called = abnormal(studies.references), abnormal(studies.evidence.labels)
+    return {
+        "aligned": studies.aligned.mean(),
+        "aligned, abnormal references": studies.aligned[ill].mean(),
+        "abnormal, abnormal references": called[ill].mean(),
+        "abnormal, normal references": called[~ill].mean(),
+        "barred": studies.evidence.barred.mean(),
+    }
+
+
+def recipes(own):
+    """Each row's name, version of the studies, and recipe."""
+    yield "calibrant", "consensus", own
+    yield "  with NLI", "with NLI", own
+    yield "  with shuffled images", "consensus, shuffled images", own
+    yield "  with the first sample", "first", own
+    yield "  without the training patients' labels", "consensus", replace(own, taught=None)
+    for family in own.families:
+        families = [other for other in own.families if other != family]
+        yield f"  without {family}", "consensus", replace(own, families=families)
+    for predictor in PREDICTORS:
+        paper = Recipe(["uncertainty"], predictor, Shares(0.2, 0.5, 0))
+        yield f"the paper's, {predictor}", "first", paper
+
+
+def cells(curve):
+    return {
+        f"alpha {row.alpha}": f"{row.aligned_passed_per_100:.1f} ± "
+        f"{row.aligned_passed_per_100_se:.1f}, {row.passed_per_100:.1f}, "
+        f"{row.abnormal_per_100:.2f}, {row.fdr:.3f}"
+        for row in curve.itertuples()
+    }
 
 
 def main():
@@ -54,24 +88,35 @@ def main():
     args = parser.parse_args()
     params, data = load_params(args.workspace / "params.yaml"), args.workspace / "data"
     criterion = Criterion(**params.criterion.model_dump())
-    studies = {}
-    for choice in ("first", "consensus"):
-        drafting = Drafting(choice, params.features.max_repetition, criterion)
-        described = pd.concat(described_batches(data, drafting), ignore_index=True)
-        studies[choice] = label_drafts(described, data, criterion)
-        print(f"{choice}: {quality(studies[choice])}")
+    tables = described(data, params, criterion)
+    studies = {name: stored.label_drafts(table, data, criterion) for name, table in tables.items()}
+    for name in ("first", "consensus"):
+        studies[f"{name}, shuffled images"] = with_shuffled_images(tables[name], data, criterion)
+    print(f"Shares of {len(tables['first']):,} held-out studies' drafts:")
+    print(pd.DataFrame(map(quality, studies.values()), list(studies)).round(3).to_string())
 
-    design = Design([args.labelled], 500, args.splits, [0.05, 0.1, 0.2], compare=False)
+    own = Recipe(
+        params.fit.features,
+        params.fit.predictor,
+        Shares(**params.split.model_dump()),
+        delta=params.select.delta,
+        taught=stored.taught_image_score(data, params.seed),
+    )
+    design = Design([args.labelled], 500, args.splits, [0.1, 0.2], compare=False)
     rows = {}
-    for name, choice, recipe in recipes(params):
-        curves = summarise(run_study(studies[choice], recipe, design, params.seed))
-        rows[name] = {
-            f"alpha {row.alpha}": f"{row.aligned_passed_per_100:.1f} "
-            f"± {row.aligned_passed_per_100_se:.1f} (FDR {row.fdr:.3f})"
-            for row in curves.itertuples()
-        }
+    for name, version, recipe in recipes(own):
+        if version in studies:
+            curves = summarise(run_study(studies[version], recipe, design, params.seed))
+            methods = dict(iter(curves.groupby("method")))
+            rows[name] = cells(methods[recipe.predictor])
+            if name == "calibrant":
+                rows |= {other: cells(methods[other]) for other in (THRESHOLD, NORMAL_DRAFT)}
+    print(
+        "\nPer 100 studies: aligned drafts passed, all passed, abnormal ones passed; and the FDR:"
+    )
     print(pd.DataFrame(rows).T.to_string())
 
 
 if __name__ == "__main__":
-    main()
+    with threadpool_limits(1):
+        main()

@@ -34,7 +34,8 @@ FAMILIES = {
 }
 VOTES = tuple(f"Votes|{condition}" for condition in CONDITIONS)
 # What de-identifying leaves in MIMIC-CXR and Open-i, and a generator then learns to write.
-REDACTION = "___|XXXX"
+REDACTION = re.compile("___|XXXX")
+PLAIN_CONSENSUS = "plain consensus"  # what scorers stored in format 1 were calibrated with
 DRAFT_COLUMNS = ("sample", "draft", "gate", *CONDITIONS)
 
 
@@ -52,11 +53,10 @@ class Samples:
 
 @dataclass(frozen=True)
 class Drafting:
-    choice: str  # "first" or "consensus"
+    choice: str  # "first", "consensus" or PLAIN_CONSENSUS
     max_repetition: float
     criterion: Criterion
     phrasing: Phrasing = field(default_factory=Phrasing)
-    redaction: str | None = REDACTION  # consensus prefers a sample without a match
 
     def describe(self, samples: Samples) -> pd.DataFrame:
         """A row for each study: DRAFT_COLUMNS, then features. `gate` is "" unless it is barred."""
@@ -67,10 +67,13 @@ class Drafting:
         # [study, sample as the draft, sample as its reference]
         agrees = self.criterion.aligned(read[:, :, None], read[:, None])
         draft = np.zeros(len(tokens), np.intp)
-        if self.choice == "consensus":
-            draft = _consensus(
-                samples.labels, agrees, per_token, self._redacted(samples), gates != ""
-            )
+        if self.choice != "first":
+            merits = _agreement(samples.labels, agrees)
+            if self.choice == PLAIN_CONSENSUS:
+                merits = [*merits, per_token]
+            else:
+                merits = [_in_majority(samples.labels), *merits, *_fluency(samples)]
+            draft = np.lexsort(-np.array([gates == "", *merits], float)[::-1])[:, 0]
         chosen = np.arange(len(draft)), draft
         features = lexical_features(tokens, draft)
         if samples.nli_logits is not None:
@@ -94,11 +97,6 @@ class Drafting:
             }
         )
 
-    def _redacted(self, samples: Samples) -> np.ndarray:
-        texts = chain.from_iterable(samples.texts)
-        found = [bool(self.redaction and re.search(self.redaction, text)) for text in texts]
-        return np.reshape(found, samples.finished.shape)
-
     def _gates(self, samples: Samples, tokens: Sequence[Sequence[Words]]) -> np.ndarray:
         """Why each sample can't be passed, (n, M)."""
         return np.array(
@@ -111,18 +109,26 @@ class Drafting:
         ).reshape(samples.finished.shape)
 
 
-def _consensus(
-    labels: np.ndarray,
-    agrees: np.ndarray,
-    per_token: np.ndarray,
-    redacted: np.ndarray,
-    barred: np.ndarray,
-) -> np.ndarray:
-    """The sample that is aligned with most others; then the closest in labels, then one without
-    a redaction mark, then the likeliest."""
+def _in_majority(labels: np.ndarray) -> np.ndarray:
+    """Whether at least half of the samples are, like this one, normal or abnormal.
+
+    Normal samples agree with each other and abnormal ones seldom do, so by agreement alone a few
+    normal ones would outvote the rest.
+    """
+    ill = abnormal(labels)
+    return (ill[:, :, None] == ill[:, None]).mean(axis=2) >= 0.5
+
+
+def _agreement(labels: np.ndarray, agrees: np.ndarray) -> list[np.ndarray]:
+    """How many samples each is aligned with, and how close to them it is in labels."""
     called = reported(labels)
-    distance = (called[:, :, None] != called[:, None]).sum(axis=(2, 3))
-    return np.lexsort((-per_token, redacted, distance, -agrees.sum(axis=2), barred))[:, 0]
+    return [agrees.sum(axis=2), -(called[:, :, None] != called[:, None]).sum(axis=(2, 3))]
+
+
+def _fluency(samples: Samples) -> list[np.ndarray]:
+    """Whether each sample is free of redaction marks, and how likely it is."""
+    whole = [[not REDACTION.search(text) for text in texts] for texts in samples.texts]
+    return [np.array(whole), np.nan_to_num(samples.log_likelihoods)]
 
 
 def _label_features(draft: np.ndarray, labels: np.ndarray) -> Columns:

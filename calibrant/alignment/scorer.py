@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from calibrant.alignment.criterion import Criterion
-from calibrant.alignment.drafts import DRAFT_COLUMNS, FAMILIES, Drafting, Samples
+from calibrant.alignment.drafts import DRAFT_COLUMNS, FAMILIES, PLAIN_CONSENSUS, Drafting, Samples
 from calibrant.alignment.evidence import Evidence, Labelled
 from calibrant.alignment.image_score import Sight
 from calibrant.alignment.phrasing import Phrasing
@@ -94,7 +94,6 @@ class Scorer:
             "drafting": {
                 "choice": drafting.choice,
                 "max_repetition": drafting.max_repetition,
-                "redaction": drafting.redaction,
                 "criterion": asdict(drafting.criterion),
             },
             "columns": self.inputs.columns,
@@ -110,7 +109,8 @@ class Scorer:
         stored, version = read_versioned(path, FORMAT)
         if version == 1:  # calibrated without these, so it goes on deciding without them
             stored["drafting"]["criterion"]["invent_no_pathology"] = False
-            stored["drafting"]["redaction"] = None
+            if stored["drafting"]["choice"] == "consensus":
+                stored["drafting"]["choice"] = PLAIN_CONSENSUS
             stored["probed"] = list(COUNTS) if stored["probe"] else []
             stored["phrasing"] = Phrasing().to_json()
         criterion = Criterion(**stored["drafting"].pop("criterion"))

@@ -18,7 +18,6 @@ finetune:
 generate:
   n_samples: 8
   temperature: 1.0
-  top_k: 10
 
 labeler:
   base: sentence-transformers/all-MiniLM-L6-v2

@@ -8,10 +8,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from transformers import Dinov2Config, Dinov2Model
 
 from calibrant.models.finetuning.learner import Learner
 from calibrant.models.finetuning.loss import summed_loss, targets_of
-from calibrant.models.finetuning.recipe import split_patients
+from calibrant.models.finetuning.recipe import Studies, split_patients
+from calibrant.models.finetuning.start import starting_network
 from calibrant.models.finetuning.team import Team
 
 NO_DROPOUT = {"embd_pdrop": 0.0, "attn_pdrop": 0.0, "resid_pdrop": 0.0}
@@ -112,3 +114,23 @@ def test_no_patient_both_trains_and_validates(patients, share, seed):
 def test_the_rate_rises_and_then_falls(recipe):
     rates = [replace(recipe, learning_rate=1, warmup=0.4).rate_at(step, 5) for step in range(5)]
     assert rates == pytest.approx([1 / 2, 1, 1, 2 / 3, 1 / 3])
+
+
+@pytest.mark.parametrize(("stored", "side"), [(224, 224), (32, 224), (600, 518)])
+def test_dinov2_runs_at_the_stored_size_with_standardised_states(recipe, tmp_path, stored, side):
+    shape = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    torch.manual_seed(0)
+    encoder = Dinov2Model(Dinov2Config(**shape, image_size=518))
+    encoder.layernorm.bias.data += 5
+    encoder.save_pretrained(tmp_path)
+    images = np.random.default_rng(0).integers(256, size=(4, stored, stored), dtype=np.uint8)
+    studies = Studies(images, ["No acute disease."] * 4, list("abcd"))
+    words = replace(recipe.decoder, phrases=False)
+    network = starting_network(
+        replace(recipe, encoder=str(tmp_path), decoder=words), studies, range(4)
+    )
+    states = network.encode([network.preprocessing.fit(image) for image in images])
+    assert states.shape == (4, 1 + (side // 14) ** 2, 16)
+    spread, mean = torch.std_mean(states, dim=(0, 1))
+    assert mean.abs().max() < 1e-3 and (spread - 1).abs().max() < 1e-3
+    assert len(network.tokenizer.tokenize("No acute disease.")) == 4

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import yaml
@@ -13,7 +14,7 @@ import calibrant
 from calibrant.artifacts import read_parquet, write_parquet
 from calibrant.cohorts.store import write_images
 from calibrant.models.generator import ReportGenerator
-from calibrant.tasks import finetune, generate
+from calibrant.tasks import embed, finetune, generate, needs, nli
 from calibrant.tasks.settings import Params
 
 DEMO = Path(calibrant.__file__).parent / "templates/demo.yaml"
@@ -79,6 +80,34 @@ def test_the_stages_give_what_the_library_gives(spots):
     assert (samples["log_likelihood"] < 0).all()
     assert (samples["finished"] | (samples["n_tokens"] == 12)).all()
     assert read_parquet(OUT / "embeddings.parquet")["study_id"].tolist() == ["s070", "s061", "s095"]
+
+
+def test_training_images_are_embedded_as_held_out_ones_are(sampled, monkeypatch):
+    monkeypatch.setattr(embed, "FEWEST_STUDIES", 10)
+    training = read_parquet(finetune.TRAINING / "studies.parquet")
+    write_parquet(
+        training.assign(labelled=training.index < 20), finetune.TRAINING / "studies.parquet"
+    )
+    hold_out(range(20))
+    for stage in (needs, embed, generate):
+        stage.run(settings())
+    own, held_out = (read_parquet(f / "embeddings.parquet") for f in (embed.FOLDER, OUT))
+    assert own["study_id"].tolist() == IDS[:20]
+    assert np.allclose(np.stack(own["embedding"]), np.stack(held_out["embedding"]), atol=1e-5)
+
+
+def test_networks_that_no_feature_uses_do_not_run(sampled):
+    write_parquet(
+        pd.DataFrame({"study_id": IDS * 9, "labelled": True}), embed.TRAINING / "studies.parquet"
+    )
+    params = settings()
+    params = params.model_copy(
+        update={"fit": params.fit.model_copy(update={"features": ["labels"]})}
+    )
+    for stage in (needs, embed, nli):
+        stage.run(params)
+    written = [*Path("data/embed").iterdir(), *Path("data/nli").iterdir()]
+    assert [path.name for path in written] == ["skipped.json"] * 2
 
 
 def test_the_reference_has_no_effect(sampled):

@@ -19,6 +19,20 @@ def test_init_commits_a_workspace_with_telemetry_off(env, tmp_path):
     assert (params.finetune.decoder, params.generate.n_samples) == ("openai-community/gpt2", 10)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "encoder"),
+    [([], "facebook/dinov2-small"), (["--profile", "full"], "google/vit-base-patch16-224-in21k")],
+)
+def test_a_real_cohort_gets_pretrained_models_and_a_criterion_fit_for_release(
+    env, manifest, tmp_path, arguments, encoder
+):
+    params = load_params(
+        init(tmp_path / "new", env, "--cohort", manifest, *arguments) / "params.yaml"
+    )
+    assert params.finetune.encoder == encoder and params.ingest.image_size == 224
+    assert params.criterion.miss_no_pathology and params.criterion.invent_no_pathology
+
+
 def test_init_refuses_before_it_writes(env, tmp_path):
     outside = Workspace(tmp_path, env)
     assert "holds no cohort" in outside.calibrant("init", "new", "--cohort", ".", fails=True).text

@@ -49,6 +49,11 @@ def test_consensus_does_not_favour_the_sample_with_the_most_findings():
     assert CONSENSUS.describe(samples)["draft"][0] == "Clear."
 
 
+def test_two_normal_samples_do_not_outvote_three_abnormal_ones():
+    ill = ["Both.", "Edema", "Fracture"], ["Edema.", "Edema"], ["More.", "Edema", "Pneumonia"]
+    assert CONSENSUS.describe(study(["Clear."], ["Normal."], *ill))["draft"][0] == "Edema."
+
+
 def test_consensus_weighs_sides_and_avoids_redaction_marks():
     texts = "Right effusion.", "XXXX left effusion.", "Left effusion as on ___.", "Left effusion."
     samples = study(*((text, "Pleural Effusion") for text in texts))
