@@ -95,7 +95,12 @@ def audit_by_month(reports: Path) -> tuple[dict[str, Any], pd.DataFrame]:
         months = by_month(index)
     write_table(months, AUDIT_TABLE)
     with replacing(AUDIT_PAGE) as partial:
-        save_page(months, release.settings.alpha, list(filter(None, [suspension()])), partial)
+        save_page(
+            months,
+            release.settings.alpha,
+            list(filter(None, [suspension(), release.caveat()])),
+            partial,
+        )
     passed = months[months["passed"]]
     summary = {
         "release": release.name,

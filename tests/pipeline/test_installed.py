@@ -46,7 +46,7 @@ def test_the_demo_runs_from_an_installed_package(env, tmp_path, source):
     assert (workspace / "calibrant").resolve().is_relative_to(tmp_path / "venv")
     locate(load_params(workspace / "params.yaml").nli.model)
 
-    assert "19 stages ran" in workspace.run().text
+    assert "21 stages ran" in workspace.run().text
     assert workspace.git("status", "--porcelain") == "?? dvc.lock\n"
     metrics = json.loads((workspace / "data/metrics/select.json").read_text())
     assert metrics["power"] > 0.3

@@ -114,7 +114,7 @@ def standardise_states(encoder: PreTrainedModel, pixel_values: Tensor) -> None:
     if isinstance(norm, torch.nn.LayerNorm):  # BEiT has none
         batches = (encoder(pixel_values=some).last_hidden_state for some in pixel_values.split(4))
         spread, mean = torch.std_mean(torch.cat(list(batches)).flatten(0, 1), dim=0)
-        norm.weight /= spread.clamp(min=1e-3)
+        norm.weight.div_(spread.clamp(min=1e-3))
         norm.bias.sub_(mean).div_(spread.clamp(min=1e-3))
 
 
