@@ -1,59 +1,71 @@
-"""Train the labeler on Open-i, and score it on test texts that don't occur in training."""
+"""Train the labeler on part of Open-i, and score it against people's coding of other reports.
+
+    python benchmarks/labeler_accuracy.py OPENI
+
+Patients are ordered as `holdout.training_share` orders them. The defaults use only the first half,
+so the other half stays unseen for judging the whole pipeline.
+"""
 
 import argparse
 import logging
 import time
 from pathlib import Path
 
-from calibrant.cohorts.labels import read_labels
-from calibrant.conditions import CONDITIONS, POSITIVE
+import numpy as np
+
+from calibrant import read_cohort
+from calibrant.cohorts.holdout import hold_out
+from calibrant.conditions import CONDITIONS, PATHOLOGIES
 from calibrant.models.labeler import Labeler
-from calibrant.models.labeler_agreement import agreement
+from calibrant.models.labeler_check import misreadings
 from calibrant.models.labeler_folder import save_trained
+from calibrant.models.labeler_sentences import is_present
 from calibrant.models.labeler_training import Recipe, train_labeler, unlearned_conditions
 from calibrant.models.runtime import pick_device, pick_dtype
-from calibrant.models.text_batches import normalise
-from calibrant.tables.read import read_table
+
+
+def print_scores(found: np.ndarray, true: np.ndarray, taught: np.ndarray) -> None:
+    print("| Condition | Training positives | Found | Missed | Invented |\n|---|---|---|---|---|")
+    counts = [rows.sum(0) for rows in (taught, found & true, ~found & true, found & ~true)]
+    for row in zip(CONDITIONS, *counts, strict=True):
+        print("|", " | ".join(map(str, row)), "|")
+    right = (found == true)[:, : len(PATHOLOGIES)].all(1)
+    print(f"All 12 pathologies right in {right.sum()} of {len(right)} reports")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", type=Path, help="with id, split, findings and the conditions")
-    parser.add_argument("--base", default="google-bert/bert-base-uncased", help="or scratch")
-    parser.add_argument("--epochs", type=int, default=3)
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("cohort", type=Path)
+    parser.add_argument("--base", default="sentence-transformers/all-MiniLM-L6-v2")
+    parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--train", type=float, default=0.35, help="share of patients that trains")
+    parser.add_argument("--test", type=float, default=0.15, help="the next share, which is scored")
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--precision", default="auto")
     parser.add_argument("--save", type=Path, help="a folder for the trained labeler")
     args = parser.parse_args()
     logging.basicConfig(format="%(message)s", level=logging.INFO)
 
-    table = read_table(args.table)
-    classes = read_labels(table, table["id"], complete=True)[list(CONDITIONS)].to_numpy()
-    texts = table["findings"].map(normalise).str.lower()
-    train = (table["split"] == "train").to_numpy()
-    unseen = (table["split"] == "test") & ~texts.isin(texts[train])
-    test = (unseen & ~texts.where(unseen).duplicated()).to_numpy()
+    studies = read_cohort(args.cohort).query("labelled")
+    if args.train + args.test < 1:
+        studies = hold_out(studies, args.train + args.test).training
+    sides = hold_out(studies, args.train)
+    classes, truth = (side[list(CONDITIONS)].to_numpy() for side in (sides.training, sides.rest))
 
-    device, start = pick_device(args.device), time.perf_counter()
-    recipe, dtype = (
-        Recipe(None if args.base == "scratch" else args.base, args.epochs),
-        pick_dtype(device),
-    )
-    network, tokenizer = train_labeler(texts[train].tolist(), classes[train], recipe, device, dtype)
-    print(f"Trained on {train.sum()} reports in {time.perf_counter() - start:.0f} s")
+    device, start = pick_device(args.device), time.process_time()
+    dtype, unlearned = pick_dtype(device, args.precision), unlearned_conditions(classes)
+    recipe = Recipe(None if args.base == "scratch" else args.base, args.epochs)
+    trained = train_labeler(sides.training["report"].tolist(), classes, recipe, device, dtype)
+    print(f"Trained on {len(classes)} reports in {time.process_time() - start:.0f} CPU seconds")
     if args.save:
-        save_trained(network, tokenizer, unlearned_conditions(classes[train]), args.save)
+        save_trained(*trained, unlearned, args.save)
 
-    predicted = Labeler(network, tokenizer, device, dtype).label(texts[test]).classes
-    print(f"Tested on {test.sum()} distinct texts that don't occur in training")
-    print("| Condition | Training positives | Test positives | F1 |\n|---|---|---|---|")
-    scores = agreement(predicted, classes[test])["agreement"]
-    for (name, score), seen in zip(
-        scores.items(), (classes[train] == POSITIVE).sum(0), strict=True
-    ):
-        f1 = "" if score["f1"] is None else f"{score['f1']:.2f}"
-        print(f"| {name} | {seen} | {score['positives']} | {f1} |")
-    found, true = predicted == POSITIVE, classes[test] == POSITIVE
-    print(f"Micro-averaged F1: {2 * (found & true).sum() / (found.sum() + true.sum()):.2f}")
+    labeler, start = Labeler(*trained, device, dtype), time.process_time()
+    found = labeler.label(sides.rest["report"]).classes
+    print(f"Labelled {len(found)} in {time.process_time() - start:.1f} CPU seconds")
+    print_scores(is_present(found), is_present(truth), is_present(classes))
+    wrong = misreadings(lambda texts: labeler.label(texts).classes, unlearned)
+    print(f"Misread in the built-in check: {wrong or 'nothing'}")
 
 
 if __name__ == "__main__":
