@@ -129,17 +129,22 @@ STATING = (
     "(a|) {} (is|are) (present|seen|noted|identified|unchanged)",
     "(persistent|increased|unchanged|worsening|findings of|the film shows) {}",
     "(there has been|) (interval|) (development of|increase in|appearance of|decrease in) {}",
+    "(there is|||) no (significant|interval||) change in (the|) {}",
 )
 DOUBTING = (
     "(possible|probable|questionable|suspected|there may be|findings may represent) {}",
+    "(cannot|can not|difficult to) (exclude|rule out) {}",
     "{} (is not excluded|cannot be excluded|is suspected)",
 )
 DENYING = (
     "no {}",
+    "no {}",
+    "there is no {}",
     "there (is|is|are) no {}",
     "no {} (is|are|) (seen|identified|present|noted)",
     "(no evidence of|no definite|no visible|negative for|without|lungs are clear of) {}",
     "(resolved|interval resolution of) {}",
+    "{} (is not seen|is not identified|is absent|has resolved|is no longer seen)",
 )
 DENYING_SEVERAL = ("(no|there is no|no evidence of|the lungs are clear without) {}",)
 # {} is a statement, which stays true whatever else its sentence says.
@@ -158,7 +163,7 @@ UNREMARKABLE = (
     "no (acute|active) (cardiopulmonary|pulmonary|bony|) (abnormality|disease|process|findings)",
 )
 NORMAL_HEART = (
-    f"{_HEART} and (the|) (lungs|mediastinal contours|hila) are {_NORMAL}",
+    f"{_HEART} and (the|) (lungs|mediastinal contours|vascularity) (are|appear) {_NORMAL}",
     f"{_HEART} (is|appears) {_NORMAL} (in size|in contour|in size and shape|and lungs are clear)",
     "normal heart size (and clear lungs|and contour|)",
 )

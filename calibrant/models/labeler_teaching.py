@@ -15,11 +15,12 @@ from calibrant.models.labeler_check import TEXTS
 from calibrant.models.labeler_lexicon import LEXICON
 from calibrant.models.labeler_sentences import is_present, split_sentences
 
-SENTENCES_PER_CONDITION = 64  # in each epoch
 LEAST_BORNE_OUT = 0.6  # of a condition's positives must have a sentence that states it
 
 _OPTIONS = re.compile(r"\(([^()]*)\)")
-_DENIAL = re.compile(r"\b(no|not(?! (be )?excluded)|without|negative|free of|clear of)\b.*")
+_DENIAL = re.compile(
+    r"\b(no(?! (\w+ )?change)|not(?! (be )?excluded)|without|negative|free of|clear of)\b.*"
+)
 _CHECKED = {sentence.lower() for text in TEXTS for sentence in split_sentences(text)}
 
 Lesson = tuple[str, dict[str, int]]  # a sentence, and the classes of what it mentions
@@ -52,9 +53,9 @@ class Teacher:
         self._stand_ins[~(classes == NEGATIVE).any(0), NEGATIVE] = NOT_MENTIONED
         self._stand_ins[~(classes == UNCERTAIN).any(0), UNCERTAIN] = POSITIVE
 
-    def draw(self) -> tuple[list[str], np.ndarray]:
-        """An epoch's sentences, and their classes (sentences, conditions)."""
-        lessons = [self._lesson(name) for name in self._names * SENTENCES_PER_CONDITION]
+    def draw(self, count: int) -> tuple[list[str], np.ndarray]:
+        """This many sentences for each condition, and their classes (sentences, conditions)."""
+        lessons = [self._lesson(name) for name in self._names * count]
         classes = np.zeros((len(lessons), len(CONDITIONS)), np.int8)
         for row, (_, mentions) in zip(classes, lessons, strict=True):
             for name, code in mentions.items():
@@ -64,7 +65,7 @@ class Teacher:
     def _lesson(self, name: str) -> Lesson:
         kinds = (self._stated, self._doubted, self._denied, self._mixed, self._unremarkable)
         while True:
-            kind = kinds[self._random.choice(len(kinds), p=(0.42, 0.08, 0.25, 0.19, 0.06))]
+            kind = kinds[self._random.choice(len(kinds), p=(0.4, 0.1, 0.27, 0.17, 0.06))]
             words, mentions = kind(name)
             text = " ".join(words.split()).replace(" ,", ",") + "."
             if text.lower() not in _CHECKED:

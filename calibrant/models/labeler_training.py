@@ -24,6 +24,8 @@ from calibrant.progress import progress
 
 BATCH_SIZE = 16
 LEAST_POSITIVES = 3  # with fewer, a condition counts as unlearned
+# Teaching sentences for each condition. A network from scratch must also learn English from them.
+TAUGHT_IN_AN_EPOCH, LEAST_TAUGHT_FROM_SCRATCH = 64, 1200
 WARM_UP = 0.1
 SECONDS_BETWEEN_SAVES = 120.0
 
@@ -52,11 +54,10 @@ def train_labeler(
     Progress is saved in the folder `resume`, from which a killed run goes on to the same result.
     """
     texts, classes = _distinct(reports, classes)
-    teacher = Teacher(texts, classes, recipe.seed)
-    lessons = [teacher.draw() for _ in range(recipe.epochs)]
+    lessons = _lessons(Teacher(texts, classes, recipe.seed), recipe)
     every_text = [*texts, *(text for sentences, _ in lessons for text in sentences)]
     network, tokenizer = _start(every_text, recipe)
-    rate = recipe.learning_rate or (2e-4 if recipe.base else 2e-3)
+    rate = recipe.learning_rate or _usual_rate(network, pretrained=bool(recipe.base))
     optimizer = torch.optim.AdamW(network.to(device).train().trainable(), rate, fused=True)
     settings = {**asdict(recipe), "dtype": str(dtype)}
     point = SavePoint(resume, network, optimizer, settings, [*every_text, classes.tobytes()])
@@ -86,6 +87,11 @@ def unlearned_conditions(classes: np.ndarray) -> list[str]:
     return [name for name, count in counts if count < LEAST_POSITIVES]
 
 
+def _lessons(teacher: Teacher, recipe: Recipe) -> list[Lessons]:
+    least = 0 if recipe.base else LEAST_TAUGHT_FROM_SCRATCH // recipe.epochs
+    return [teacher.draw(max(TAUGHT_IN_AN_EPOCH, least)) for _ in range(recipe.epochs)]
+
+
 def _start(texts: list[str], recipe: Recipe) -> tuple[LabelerNetwork, Any]:
     torch.manual_seed(recipe.seed)
     network, tokenizer = pretrained_start(recipe.base) if recipe.base else small_start(texts)
@@ -94,6 +100,11 @@ def _start(texts: list[str], recipe: Recipe) -> tuple[LabelerNetwork, Any]:
     for head in network.linear_heads:
         head.get_parameter("bias").data[NOT_MENTIONED] = 4.0
     return network, tokenizer
+
+
+def _usual_rate(network: LabelerNetwork, pretrained: bool) -> float:
+    """1e-4 for BERT-base, and more for a narrower one."""
+    return 1e-4 * 768 / network.bert.config.hidden_size if pretrained else 2e-3
 
 
 def class_weights(classes: np.ndarray) -> Tensor:

@@ -91,7 +91,7 @@ def test_the_noisy_machine_labels_of_open_i_give_a_labeler_that_is_stopped(share
 def test_neither_teaching_nor_the_demo_has_a_sentence_of_the_check():
     reports = [texts[0] for texts in STATED_AND_DENIED.values()]
     teacher = Teacher(reports, np.eye(13, 14, dtype=np.int8), seed=0)
-    taught = [text for _ in range(20) for text in teacher.draw()[0]]
+    taught = teacher.draw(1200)[0]
     seen = {one.lower() for text in [*taught, *demo(2000)[0]] for one in split_sentences(text)}
     assert len(seen) > 5000
     assert seen.isdisjoint(one.lower() for text in TEXTS for one in split_sentences(text))
@@ -100,7 +100,7 @@ def test_neither_teaching_nor_the_demo_has_a_sentence_of_the_check():
 def test_teaching_uses_only_the_conditions_and_classes_of_the_table():
     classes = np.zeros((2, 14), np.int8)
     classes[0, CONDITIONS.index("Edema")] = POSITIVE
-    texts, taught = Teacher(["Mild edema.", "No edema."], classes, seed=0).draw()
+    texts, taught = Teacher(["Mild edema.", "No edema."], classes, seed=0).draw(200)
     assert {tuple(row) for row in taught} == {tuple(row) for row in classes}
-    denials = [text.startswith("No ") and "," not in text and "acute" not in text for text in texts]
+    denials = [text.startswith("No evidence of") for text in texts]
     assert any(denials) and not taught[denials].any()

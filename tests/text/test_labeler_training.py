@@ -9,7 +9,7 @@ from transformers import BertConfig
 
 from calibrant.conditions import CONDITIONS, NEGATIVE, NOT_MENTIONED, POSITIVE, UNCERTAIN
 from calibrant.errors import InputError
-from calibrant.models import labeler_teaching, labeler_training
+from calibrant.models import labeler_training
 from calibrant.models.labeler import Labeler
 from calibrant.models.labeler_agreement import agreement
 from calibrant.models.labeler_folder import save_trained
@@ -80,7 +80,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(
             raise KeyboardInterrupt
         return accumulate(descent, batch)
 
-    monkeypatch.setattr(labeler_teaching, "SENTENCES_PER_CONDITION", 4)
+    monkeypatch.setattr(labeler_training, "TAUGHT_IN_AN_EPOCH", 4)
     unbroken, _ = train_labeler(*data, recipe, CPU, dtype)
     monkeypatch.setattr(labeler_training, "SECONDS_BETWEEN_SAVES", 0)
     monkeypatch.setattr(labeler_training._Descent, "accumulate", failing_once)
@@ -100,6 +100,7 @@ def test_a_batch_that_does_not_fit_is_trained_on_in_parts(monkeypatch):
         sizes.append(len(batch.ids))
         return forward(network, batch)
 
+    monkeypatch.setattr(labeler_training, "LEAST_TAUGHT_FROM_SCRATCH", 0)
     whole = train_labeler(*data, Recipe(None, 2), CPU, torch.float32)
     monkeypatch.setattr(LabelerNetwork, "forward", small_gpu)
     parts = train_labeler(*data, Recipe(None, 2), CPU, torch.float32)
