@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from calibrant.artifacts import read_parquet, write_parquet
+from calibrant.artifacts import read_parquet, write_json, write_parquet
 from calibrant.conditions import CONDITIONS, POSITIVE
 from calibrant.errors import InputError
 from calibrant.models.labeler import Labeler
@@ -63,6 +63,7 @@ def params(tmp_path, monkeypatch, nli_folder, chexbert, bert_folder, reports):
     monkeypatch.setitem(text_jobs._SHARD_SIZES, "cpu", 32)
     monkeypatch.setattr(Labeler, "check", lambda labeler: None)  # these weights are random
     chexbert(tmp_path / "chexbert.pth")
+    write_json({"needed": True}, Path("data/needs/nli.json"))
     write_parquet(studies(reports(30, seed=5)), labeler.TRAINING)
     write_studies(reports(12, seed=6), np.reshape(reports(30), (10, 3)).tolist())
     return SimpleNamespace(
