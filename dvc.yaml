@@ -159,7 +159,11 @@ stages:
     params:
       - seed
       - compute.precision
-      - labeler
+      - labeler.weights
+      - labeler.checkpoint
+      - labeler.base
+      - labeler.epochs
+      - labeler.learning_rate
       - fingerprints.yaml:
           - labeler
     outs:
@@ -214,7 +218,7 @@ stages:
     cmd: python -m calibrant.tasks label
     deps:
       - data/labeler
-      - data/generate/samples.parquet
+      - data/generate
       - data/holdout/rest.parquet
       - calibrant/tasks/label.py
       - calibrant/artifacts.py

@@ -57,7 +57,7 @@ labeler:
   weights: train  # train: on the training patients' label table; chexbert: the official weights
   checkpoint: null  # for chexbert: your copy of chexbert.pth; null downloads it
   base: scratch  # a BERT's hub name or folder (google-bert/bert-base-uncased); scratch is a small one
-  epochs: 20  # 3 to 5 suit a pretrained base
+  epochs: 4
   learning_rate: null  # null suits the base
   references: auto  # judge by the cohort's labels (table), by the labeler, or auto: table if people made it
 

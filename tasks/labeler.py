@@ -15,9 +15,8 @@ OUT = Path("data/labeler")
 
 
 def run(params: Params) -> None:
-    settings = params.labeler
-    if settings.weights == "chexbert":
-        save_chexbert(settings.checkpoint, str(settings.pretrained), OUT)
+    if params.labeler.weights == "chexbert":
+        save_chexbert(params.labeler.checkpoint, str(params.labeler.pretrained), OUT)
         return
     studies = read_label_table(TRAINING, "report")
     labelled = studies[studies["labelled"]]
@@ -32,7 +31,12 @@ def run(params: Params) -> None:
     network, tokenizer = train_labeler(
         sections.where(sections != "", labelled["report"]).tolist(),
         classes,
-        Recipe(settings.pretrained, settings.epochs, params.seed, settings.learning_rate),
+        Recipe(
+            params.labeler.pretrained,
+            params.labeler.epochs,
+            params.seed,
+            params.labeler.learning_rate,
+        ),
         device,
         pick_dtype(device, params.compute.precision),
         resume=Path("data/.store/labeler"),

@@ -89,15 +89,19 @@ class Teacher:
         return text, dict.fromkeys([name, *others], NEGATIVE)
 
     def _mixed(self, name: str) -> Lesson:
-        """One finding beside another, or beside a denial that must not spread to it."""
+        """One finding beside another, or beside a denial or a normal remark that must not spread to it."""
         text, mentions = self._stated(name)
+        if name != "Cardiomegaly" and self._random.random() < 0.25:
+            normal, denials = self._unremarkable(name)
+            link = self._fill(["(with|, with|but|,|and there is)"])
+            return f"{normal} {link} {self._name(name)}", denials | mentions
         for other in self._others(name, 1):
             if self._random.random() < 0.5:
                 link, code = self._fill(["(and|with|,)"]), POSITIVE
             else:
                 link, code = self._fill(["(without|with no|, no|but no)"]), NEGATIVE
             if code == NEGATIVE and self._random.random() < 0.3:
-                text = f"no {self._name(other)} {self._fill(['(, but|but|, however)'])} {text}"
+                text = f"no {self._name(other)} {self._fill(['(, but|but|, however|,)'])} {text}"
             else:
                 text = f"{text} {link} {self._name(other)}"
             mentions[other] = code

@@ -21,7 +21,6 @@ generate:
 labeler:
   weights: chexbert
   base: google-bert/bert-base-uncased
-  epochs: 3
 
 nli:
   model: microsoft/deberta-large-mnli

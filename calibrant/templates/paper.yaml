@@ -23,6 +23,7 @@ labeler:
   weights: chexbert
   base: google-bert/bert-base-uncased
   epochs: 3
+  references: labeler
 
 nli:
   model: microsoft/deberta-large-mnli

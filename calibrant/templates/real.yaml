@@ -21,7 +21,7 @@ generate:
 
 labeler:
   base: sentence-transformers/all-MiniLM-L6-v2
-  epochs: 6
+  epochs: 4
 
 nli:
   model: null

@@ -31,7 +31,9 @@ def test_every_setting_that_a_stage_reads_is_among_its_params(name):
     tasks = [file for file in imported_files(name) if file.startswith("calibrant/tasks/")]
     source = "".join((ROOT / file).read_text() for file in tasks)
     declared = [key for key in STAGES[name].get("params", []) if isinstance(key, str)]
-    source = source.replace("ingest.is_demo", "ingest.cohort")
+    source = source.replace("ingest.is_demo", "ingest.cohort").replace(
+        "labeler.pretrained", "labeler.base"
+    )
     for key in re.findall(r"\bparams\.(\w+(?:\.\w+)?)", source):
         assert key in UNTRACKED or any(
             f"{key}.".startswith(f"{entry}.") or entry == key + ".${key}" for entry in declared
