@@ -7,13 +7,14 @@ out the luck of the samples, which differ wherever rounding tips a draw.
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from calibrant.alignment.criterion import Criterion
 from calibrant.alignment.splits import Shares
-from calibrant.alignment.stored import read_labelled
+from calibrant.alignment.stored import read_labelled, taught_image_score
 from calibrant.alignment.study import Design, Recipe, run_study
 from calibrant.artifacts import read_parquet
 from calibrant.tasks.settings.file import load_params
@@ -40,9 +41,13 @@ def main():
     print(f"Equal drafts: {(first['draft'] == second['draft']).mean():.1%} of {len(first)}")
     print(f"Aligned: {studies[0].aligned.mean():.1%} and {studies[1].aligned.mean():.1%}")
 
+    records = (
+        run_study(each, replace(recipe, taught=taught_image_score(data, 0)), design, params.seed)
+        for each, data in zip(studies, folders, strict=True)
+    )
     a, b = (
-        run_study(each, recipe, design, params.seed).set_index("alpha")[["fdr", "power"]]
-        for each in studies
+        each[each["method"] == recipe.predictor].set_index("alpha")[["fdr", "power"]]
+        for each in records
     )
     columns = {
         "first": a.groupby("alpha").mean(),

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from calibrant.artifacts import parquet_writer, write_metrics
+from calibrant.artifacts import parquet_writer, write_metrics, write_parquet
 from calibrant.conditions import CONDITIONS
 
 SAMPLES, WIDTH, BLOCK = 10, 768, 1000
@@ -60,6 +60,7 @@ def write_inputs(data, studies, reports):
                     writer = parquet_writer(data / f"{name}.parquet", table.schema)
                     writers[name] = stack.enter_context(writer)
                 writers[name].write_table(table)
+    write_parquet(pd.DataFrame({"report": reports}), data / "holdout/training/studies.parquet")
     write_metrics({}, data / "metrics/label.json")
 
 

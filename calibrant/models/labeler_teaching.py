@@ -89,7 +89,7 @@ class Teacher:
         return text, dict.fromkeys([name, *others], NEGATIVE)
 
     def _mixed(self, name: str) -> Lesson:
-        """One finding beside another, or beside a denial or a normal remark that must not spread to it."""
+        """One finding beside another, or beside a denial or remark that must not spread to it."""
         text, mentions = self._stated(name)
         if name != "Cardiomegaly" and self._random.random() < 0.25:
             normal, denials = self._unremarkable(name)
