@@ -72,6 +72,7 @@ criterion:  # a release needs both of the first two
 features:
   draft: consensus     # which sample is the draft: consensus, or first as in the paper
   max_repetition: 0.6  # bar a draft as looping if more of its four-word phrases are repeats
+  bar_word_salad: true  # bar a draft whose wording is unlike that of the training reports
 
 split:
   test: 0.3      # share of held-out patients whose drafts are decided; the others are "labelled"

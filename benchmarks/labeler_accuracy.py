@@ -15,11 +15,10 @@ import numpy as np
 
 from calibrant import read_cohort
 from calibrant.cohorts.holdout import hold_out
-from calibrant.conditions import CONDITIONS, PATHOLOGIES
+from calibrant.conditions import CONDITIONS, PATHOLOGIES, reported
 from calibrant.models.labeler import Labeler
 from calibrant.models.labeler_check import misreadings
 from calibrant.models.labeler_folder import save_trained
-from calibrant.models.labeler_sentences import is_present
 from calibrant.models.labeler_training import Recipe, train_labeler, unlearned_conditions
 from calibrant.models.runtime import pick_device, pick_dtype
 
@@ -63,7 +62,7 @@ def main() -> None:
     labeler, start = Labeler(*trained, device, dtype), time.process_time()
     found = labeler.label(sides.rest["report"]).classes
     print(f"Labelled {len(found)} in {time.process_time() - start:.1f} CPU seconds")
-    print_scores(is_present(found), is_present(truth), is_present(classes))
+    print_scores(reported(found), reported(truth), reported(classes))
     wrong = misreadings(lambda texts: labeler.label(texts).classes, unlearned)
     print(f"Misread in the built-in check: {wrong or 'nothing'}")
 

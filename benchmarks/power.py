@@ -28,7 +28,9 @@ def described(data, params, criterion):
     """Each study's draft and features, in several versions."""
     tables = {}
     for choice in ("first", "consensus"):
-        drafting = stored.drafting_of(data, choice, params.features.max_repetition, criterion)
+        drafting = stored.drafting_of(
+            data, criterion, **params.features.model_dump() | {"draft": choice}
+        )
         tables[choice] = pd.concat(stored.described_batches(data, drafting), ignore_index=True)
     own = tables["consensus"]
     tables["consensus"] = own.drop(columns=own.filter(regex=NEEDS_NLI).columns)

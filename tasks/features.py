@@ -13,7 +13,7 @@ from calibrant.tasks.settings import Params
 
 def run(params: Params) -> None:
     data, criterion = Path("data"), Criterion(**params.criterion.model_dump())
-    drafting = drafting_of(data, params.features.draft, params.features.max_repetition, criterion)
+    drafting = drafting_of(data, criterion, **params.features.model_dump())
     with ExitStack() as stack:
         writer = None
         for described in described_batches(data, drafting):

@@ -24,7 +24,7 @@ DATA = Path("data")
 
 def run(params: Params) -> None:
     criterion = Criterion(**params.criterion.model_dump())
-    drafting = drafting_of(DATA, params.features.draft, params.features.max_repetition, criterion)
+    drafting = drafting_of(DATA, criterion, **params.features.model_dump())
     studies = read_labelled(DATA, criterion)
     table = read_parquet(DATA / "features/features.parquet", ["study_id"])
     table = table.join(
@@ -51,6 +51,7 @@ def run(params: Params) -> None:
     metrics = {
         "predictor": scorer.predictor.name,
         "judged_by": "verdicts" if has_verdicts(DATA) else "criterion",
+        "has_images": studies.evidence.embeddings.size > 0,
         "studies": {name: rows[name].sum() for name in SPLITS},
         "aligned": studies.aligned.mean(),
         "barred": studies.evidence.barred.mean(),

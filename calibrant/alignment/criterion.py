@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 
 from calibrant.alignment.sides import sides_of
-from calibrant.conditions import CONDITIONS, NOT_MENTIONED, PATHOLOGIES, POSITIVE, UNCERTAIN
+from calibrant.conditions import (
+    CONDITIONS,
+    NOT_MENTIONED,
+    PATHOLOGIES,
+    POSITIVE,
+    reported,
+)
 
 # CheXpert's hierarchy (Irvin et al., 2019): each of these is a vaguer name for the others.
 PARENTS = {
@@ -84,11 +90,6 @@ class Criterion:
 
 
 PAPER = Criterion(12, miss_no_pathology=False, invent_no_pathology=False)
-
-
-def reported(labels: np.ndarray) -> np.ndarray:
-    """Whether each condition is called present or uncertain."""
-    return (labels == POSITIVE) | (labels == UNCERTAIN)
 
 
 def missed(drafts: np.ndarray, references: np.ndarray) -> np.ndarray:

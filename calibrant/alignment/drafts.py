@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from calibrant.alignment.criterion import Criterion, Reading, abnormal, missed, reported
+from calibrant.alignment.criterion import Criterion, Reading, abnormal, missed
 from calibrant.alignment.gates import gate
 from calibrant.alignment.lexical import Words, words
 from calibrant.alignment.phrasing import Phrasing
@@ -18,7 +18,7 @@ from calibrant.alignment.uncertainty import (
     lexical_features,
     nli_features,
 )
-from calibrant.conditions import CONDITIONS, POSITIVE, UNCERTAIN
+from calibrant.conditions import CONDITIONS, POSITIVE, UNCERTAIN, reported
 
 FAMILIES = {
     "uncertainty": UNCERTAINTY_FEATURES,

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.alignment.criterion import abnormal, reported
+from calibrant.alignment.criterion import abnormal
 from calibrant.alignment.evidence import Evidence, Labelled
 from calibrant.alignment.predictors import folds
-from calibrant.conditions import CONDITIONS
+from calibrant.conditions import CONDITIONS, reported
 
 RIDGES = (0.01, 0.1, 0.3, 1.0, 3.0, 10.0)  # per row, on standardised embeddings
 NORMAL = -1  # the place of "No Finding", which here stands for no pathology

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.alignment.criterion import abnormal, reported
+from calibrant.alignment.criterion import abnormal
 from calibrant.alignment.drafts import VOTES
 from calibrant.alignment.evidence import Evidence, Labelled
 from calibrant.alignment.image_score import NORMAL, ImageScore, Sight, targets
 from calibrant.alignment.predictors import Logistic
 from calibrant.alignment.uncertainty import Columns
-from calibrant.conditions import PATHOLOGIES
+from calibrant.conditions import PATHOLOGIES, reported
 
 MATCH, NORMAL_IMAGE = "Chance that the findings match", "Normal draft on a normal image"
 COUNTS = ("Chance of a missed finding", "Expected wrong labels", "Expected false findings")

@@ -23,11 +23,17 @@ _PLACES = [CONDITIONS.index(condition) for condition in _TERMS]
 _FINDING = re.compile("|".join(rf"\b({terms})\b" for terms in _TERMS.values()))
 _SIDES = {
     # "Left greater than right" names both. The left atrium is no side of the chest.
-    LEFT: re.compile(r"\b(?:left(?! (?:atri|ventric))|lll|lul|lingular?|retrocardiac)\b"),
+    LEFT: re.compile(
+        r"\b(?:left(?! (?:atri|ventric))|lll|lul|lingular?|(?<!right )retrocardiac)\b"
+    ),
     RIGHT: re.compile(r"\b(?:right(?! (?:atri|ventric))|rll|rml|rul|middle lobe)\b"),
-    LEFT | RIGHT: re.compile(r"\b(?:bilateral(?:ly)?|bibas[ai]l(?:ar)?|biapical|both)\b"),
+    LEFT | RIGHT: re.compile(
+        r"\b(?:bilateral(?:ly)?|bibas[ai]l(?:ar)?|biapical|both(?! views| frontal| the))\b"
+    ),
 }
-_CLAUSE = re.compile(r"[;!?]|\.(?!\d)|\b(?:but|however|although|while|whereas)\b")
+_CLAUSE = re.compile(
+    r"[;!?]|\.(?!\d)|\b(?:but|however|although|while|whereas|despite|after|since|following)\b"
+)
 # Up to the end of its clause. "No change in" and "not excluded" deny nothing.
 _DENIAL = re.compile(
     r"\b(?:no|not|without|negative for|free of|clear of|resolution of|resolved)\b"
@@ -37,29 +43,36 @@ _DENIED_AFTERWARDS = re.compile(
     r"\b(?:has|have|is|are) (?:\w+ )?(?:resolved|absent|no longer|not (?:seen|identified|present))"
 )
 _JOINT = re.compile(r",|\b(?:and|with)\b")
-_SOMETHING_ELSE = re.compile(
-    r"\b(?:tubes?|drains?|catheters?|lines?|picc|port|pacemaker|clips?|granulom\w+|scar\w*"
-    r"|\w*diaphragms?|\w+ectomy|clear|normal)\b"
+_WORD = re.compile(r"[a-z]+")
+# A phrase of these words alone, such as "larger on the left", only places a neighbour's finding.
+_PLACE_WORD = re.compile(
+    r"left|right|both|bi\w+|sided?|the|a|on|in|at|of|than|to|also|upper|middle|mid|lower|lobes?|lungs?"
+    r"|bas\w+|ap\w+|small\w*|large\w*|moderate|trace|tiny|mild|greater|more|worse|predominantly"
 )
 
 
 @functools.lru_cache(maxsize=1 << 14)
 def sides_of(text: str) -> tuple[int, ...]:
-    """For each of the 14 conditions, the sides on which the text reports it."""
-    sides = [0] * len(CONDITIONS)
-    for clause in _CLAUSE.split(" ".join(text.lower().split())):
-        if _named(clause) and not _DENIED_AFTERWARDS.search(clause):
+    """For each of the 14 conditions, the sides on which the text has it, if it has it at all.
+
+    Whether it does is for the labeler to say. So a finding that seems denied wherever it is named
+    still gets its sides, as in "no pneumothorax, small left effusion".
+    """
+    affirmed, named = [0] * len(CONDITIONS), [0] * len(CONDITIONS)
+    for clause in filter(_named, _CLAUSE.split(" ".join(text.lower().split()))):
+        for place, side in _placed(clause):
+            named[place] |= side
+        if not _DENIED_AFTERWARDS.search(clause):
             for place, side in _placed(_DENIAL.sub("", clause)):
-                sides[place] |= side
-    return tuple(sides)
+                affirmed[place] |= side
+    return tuple(sure or any_ for sure, any_ in zip(affirmed, named, strict=True))
 
 
 def _placed(clause: str) -> list[tuple[int, int]]:
     """A side belongs to the findings of its own phrase, as in "left effusion and right nodule".
 
-    A phrase with a side and no finding completes a neighbour: "left and right effusions", or
-    "effusions on the left and on the right". One about something else, such as "right chest
-    tube", is ignored. A finding without a side takes the others': "left opacity, likely pneumonia".
+    A phrase that is only a place completes a neighbour: "left and right effusions". A finding
+    without a side takes the others': "left opacity, likely pneumonia".
     """
     placed: list[tuple[int, int]] = []
     places: list[int] = []
@@ -70,9 +83,7 @@ def _placed(clause: str) -> list[tuple[int, int]]:
             places = found
             placed += [(place, side | waiting) for place in places]
             waiting = 0
-        elif _SOMETHING_ELSE.search(phrase):
-            waiting = 0
-        else:
+        elif all(map(_PLACE_WORD.fullmatch, _WORD.findall(phrase))):
             waiting |= side
     placed += [(place, waiting) for place in places if waiting]
     stated = functools.reduce(int.__or__, (side for _, side in placed), 0)

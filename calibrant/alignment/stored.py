@@ -30,10 +30,14 @@ def described_batches(data: Path, drafting: Drafting) -> Iterator[pd.DataFrame]:
         yield pd.concat([pd.Series(ids, name="study_id"), drafting.describe(samples)], axis=1)
 
 
-def drafting_of(data: Path, choice: str, max_repetition: float, criterion: Criterion) -> Drafting:
-    """A team's own verdicts are about the first sample, so no other can then be the draft."""
-    phrasing = Phrasing.fit(read_parquet(data / TRAINING, ["report"])["report"].tolist())
-    return Drafting("first" if has_verdicts(data) else choice, max_repetition, criterion, phrasing)
+def drafting_of(
+    data: Path, criterion: Criterion, draft: str, max_repetition: float, bar_word_salad: bool
+) -> Drafting:
+    """A team's own verdicts are about the first sample, and don't rest on the labeler's reading."""
+    if has_verdicts(data):
+        return Drafting("first", max_repetition, criterion)
+    reports = read_parquet(data / TRAINING, ["report"])["report"].tolist() if bar_word_salad else []
+    return Drafting(draft, max_repetition, criterion, Phrasing.fit(reports))
 
 
 def sample_batches(data: Path) -> Iterator[tuple[list[str], Samples]]:

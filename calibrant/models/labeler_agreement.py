@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.conditions import CONDITIONS
-from calibrant.models.labeler_sentences import is_present
+from calibrant.conditions import CONDITIONS, reported
 
 MIN_RECALL = 0.2
 
@@ -19,7 +18,7 @@ def agreement(
     A condition is undetected if the labeler finds under `MIN_RECALL` of its positives, or had
     too few to learn from. It is unchecked if the table has none. An undefined score is None.
     """
-    found, true = is_present(predicted), is_present(table)
+    found, true = reported(predicted), reported(table)
     counts = zip(CONDITIONS, (found & true).sum(0), found.sum(0), true.sum(0), strict=True)
     scores = {
         condition: {

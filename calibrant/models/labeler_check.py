@@ -7,9 +7,8 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
-from calibrant.conditions import CONDITIONS, PATHOLOGIES
+from calibrant.conditions import CONDITIONS, PATHOLOGIES, reported
 from calibrant.errors import InputError
-from calibrant.models.labeler_sentences import is_present
 
 NORMAL = (
     "Heart size within normal limits.",
@@ -115,7 +114,7 @@ def misreadings(read: Read, unlearned: Collection[str]) -> dict[str, list[str]]:
     for name in taught:
         *stated, denied = STATED_AND_DENIED[name]
         cases += [*((text, name) for text in stated), (denied, "")]
-    present = is_present(read([text for text, _ in cases]))
+    present = reported(read([text for text, _ in cases]))
     wrong = {
         name: [
             text

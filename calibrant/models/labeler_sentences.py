@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from calibrant.conditions import NEGATIVE, NOT_MENTIONED, PATHOLOGIES, POSITIVE, UNCERTAIN
+from calibrant.conditions import NEGATIVE, NOT_MENTIONED, PATHOLOGIES, POSITIVE, UNCERTAIN, reported
 
 _WEAKEST_FIRST = [NOT_MENTIONED, NEGATIVE, UNCERTAIN, POSITIVE]
 _STRENGTH = np.argsort(_WEAKEST_FIRST)
@@ -23,10 +23,6 @@ def split_sentences(report: str) -> list[str]:
     return list(dict.fromkeys(_END.split(report)))
 
 
-def is_present(classes: np.ndarray) -> np.ndarray:
-    return (classes == POSITIVE) | (classes == UNCERTAIN)
-
-
 def report_logits(logits: np.ndarray) -> np.ndarray:
     """From (sentences, conditions, 4) to each condition's logits in its deciding sentence.
 
@@ -34,7 +30,7 @@ def report_logits(logits: np.ndarray) -> np.ndarray:
     """
     deciding = _STRENGTH[logits.argmax(2)].argmax(0)
     report = logits[deciding, np.arange(logits.shape[1])]
-    abnormal = is_present(report[: len(PATHOLOGIES)].argmax(1)).any()
+    abnormal = reported(report[: len(PATHOLOGIES)].argmax(1)).any()
     report[-1] = -np.inf
     report[-1, NOT_MENTIONED if abnormal else POSITIVE] = 0
     return report

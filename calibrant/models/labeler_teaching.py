@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calibrant.conditions import CONDITIONS, NEGATIVE, NOT_MENTIONED, POSITIVE, UNCERTAIN
+from calibrant.conditions import CONDITIONS, NEGATIVE, NOT_MENTIONED, POSITIVE, UNCERTAIN, reported
 from calibrant.models import labeler_lexicon as lexicon
 from calibrant.models.labeler_check import TEXTS
 from calibrant.models.labeler_lexicon import LEXICON
-from calibrant.models.labeler_sentences import is_present, split_sentences
+from calibrant.models.labeler_sentences import split_sentences
 
 LEAST_BORNE_OUT = 0.6  # of a condition's positives must have a sentence that states it
 
@@ -30,7 +30,7 @@ def borne_out(reports: Sequence[str], classes: np.ndarray) -> list[str]:
     """The conditions whose positives in the table are mostly worded as the lexicon expects."""
     names = []
     for name, wording in LEXICON.items():
-        rows = np.flatnonzero(is_present(classes[:, CONDITIONS.index(name)]))
+        rows = np.flatnonzero(reported(classes[:, CONDITIONS.index(name)]))
         stating = [_states(reports[row], wording.stem) for row in rows.tolist()]
         if stating and np.mean(stating) >= LEAST_BORNE_OUT:
             names.append(name)

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from calibrant.conditions import CONDITIONS, NOT_MENTIONED
+from calibrant.conditions import CONDITIONS, NOT_MENTIONED, reported
 from calibrant.models.batching import BatchLimit
 from calibrant.models.labeler_network import LabelerNetwork
 from calibrant.models.labeler_resume import SavePoint
-from calibrant.models.labeler_sentences import is_present, report_log_likelihoods, split_sentences
+from calibrant.models.labeler_sentences import report_log_likelihoods, split_sentences
 from calibrant.models.labeler_start import pretrained_start, small_start
 from calibrant.models.labeler_teaching import Teacher
 from calibrant.models.text_batches import normalise, own_tokenizer, pad, token_limit
@@ -83,7 +83,7 @@ def train_labeler(
 
 def unlearned_conditions(classes: np.ndarray) -> list[str]:
     """The conditions that are hardly ever present. "No Finding" follows from the others."""
-    counts = zip(CONDITIONS[:-1], is_present(classes).sum(0), strict=False)
+    counts = zip(CONDITIONS[:-1], reported(classes).sum(0), strict=False)
     return [name for name, count in counts if count < LEAST_POSITIVES]
 
 

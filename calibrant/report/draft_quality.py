@@ -14,10 +14,9 @@ from calibrant.alignment.criterion import (
     invented,
     misplaced,
     missed,
-    reported,
 )
 from calibrant.alignment.lexical import rouge_l, words
-from calibrant.conditions import PATHOLOGIES, POSITIVE
+from calibrant.conditions import PATHOLOGIES, POSITIVE, reported
 from calibrant.conformal.selection_summary import outcome
 
 NOT_MEASURED = "not measured"

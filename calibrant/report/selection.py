@@ -8,6 +8,8 @@ from calibrant.report import draft_quality, selection_figures
 from calibrant.report.page import Page
 from calibrant.report.selection_results import Results
 
+_FIXED = "Aligned, fixed normal draft"
+
 
 def selection_page(results: Results) -> Page:
     page = Page("Which drafts can be trusted")
@@ -45,8 +47,9 @@ def _curves(page: Page, results: Results) -> None:
         selection_figures.fdr_and_power(lines, results.alpha),
         f"By predictor, {size}.{baseline if BASELINE in lines else ''}",
     )
+    yields = _yields([methods[name] for name in (results.predictor, NORMAL_DRAFT, THRESHOLD)])
     page.table(
-        _yields([methods[name] for name in (results.predictor, NORMAL_DRAFT, THRESHOLD)]),
+        yields if results.has_baseline else yields.assign(**{_FIXED: draft_quality.NOT_MEASURED}),
         f"Per 100 studies, {size}. The fixed normal draft is scored by the image alone. The "
         "certified threshold is how a release decides this run's drafts.",
     )
@@ -61,7 +64,7 @@ def _yields(lines: list[pd.DataFrame]) -> pd.DataFrame:
     counts = {
         "Aligned drafts passed": own["aligned_passed_per_100"],
         "Abnormal drafts passed": own["abnormal_per_100"],
-        "Aligned, fixed normal draft": fixed["aligned_passed_per_100"],
+        _FIXED: fixed["aligned_passed_per_100"],
         "Passed by the threshold": threshold["passed_per_100"],
     }
     table = pd.DataFrame(counts).map("{:.1f}".format)

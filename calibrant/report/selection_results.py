@@ -96,6 +96,11 @@ class Results:
         )
 
     @property
+    def has_baseline(self) -> bool:
+        """A fixed normal draft needs an image score, and no verdict is about it."""
+        return self.metrics["fit"]["has_images"] and not self._by_verdicts
+
+    @property
     def _all_by_people(self) -> bool:
         """But for the odd study that nobody labelled."""
         label = self.metrics["label"]
@@ -115,11 +120,13 @@ class Results:
             f"The certified threshold, by which a release decides, passes "
             f"{_passed(result['certified'])}.",
         ]
-        if not self._by_verdicts:
+        if self.has_baseline:
             sentences.append(
                 "One fixed normal draft for every study, with the same image score, would pass "
                 f"{_passed(result['fixed_normal_draft'])}."
             )
+        else:
+            sentences.append(f"What a fixed normal draft would pass is {NOT_MEASURED}.")
         return sentences
 
     def _errors(self) -> list[str]:
@@ -146,7 +153,7 @@ class Results:
             f"Over {self.splits} other splits with {own.labelled:,.0f} labelled studies, the FDR "
             f"was {own.fdr:.3f} (standard error {own.fdr_se:.3f}) and the power {own.power:.2f}. "
             f"Per 100 studies, {own.aligned_passed_per_100:.0f} aligned drafts passed"
-            f"{'' if self._by_verdicts else beside}, and the certified threshold passed "
+            f"{beside * self.has_baseline}, and the certified threshold passed "
             f"{rows.loc[THRESHOLD].passed_per_100:.0f} drafts."
         ]
 

@@ -35,6 +35,7 @@ criterion:
 
 features:
   draft: first
+  bar_word_salad: false
 
 split:
   test: 0.2

@@ -19,6 +19,7 @@ class Criterion(Group):
 class Features(Group):
     draft: Literal["first", "consensus"]
     max_repetition: Annotated[float, Field(gt=0, le=1)]
+    bar_word_salad: bool
 
 
 class Split(Group):

@@ -1,5 +1,6 @@
 """Settings of the labeler and of NLI."""
 
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -32,9 +33,9 @@ class LabelerSettings(Group):
     @property
     def pretrained(self) -> str | None:
         """The BERT that is read: trained on, or for CheXbert's tokenizer and architecture."""
-        if self.base.lower() != SCRATCH:
-            return self.base
-        return CHEXBERT_BASE if self.weights == "chexbert" else None
+        if self.weights == "chexbert":  # A folder stands in for the hub; no other BERT fits.
+            return self.base if Path(self.base).expanduser().is_dir() else CHEXBERT_BASE
+        return None if self.base.lower() == SCRATCH else self.base
 
 
 class NliSettings(Group):

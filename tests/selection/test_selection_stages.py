@@ -110,6 +110,7 @@ def test_own_verdicts_judge_the_first_sample_without_images_or_likelihoods(works
     assert decisions["aligned"].equals(decisions["draft"].str.contains("clear"))
     assert decisions["selected"].any()
     assert Scorer.load(workspace / "data/fit/scorer.json").drafting.choice == "first"
+    assert "would pass is not measured" in (workspace / "data/report/reports.txt").read_text()
 
 
 def test_normal_and_abnormal_drafts_can_be_controlled_apart(finished, workspace, run):

@@ -7,11 +7,11 @@ import torch
 from calibrant.cohorts.demo.population import Population, visits
 from calibrant.cohorts.demo.wording import compose
 from calibrant.cohorts.labels import read_labels
-from calibrant.conditions import CONDITIONS, NEGATIVE, PATHOLOGIES, POSITIVE, UNCERTAIN
+from calibrant.conditions import CONDITIONS, NEGATIVE, PATHOLOGIES, POSITIVE, UNCERTAIN, reported
 from calibrant.errors import InputError
 from calibrant.models.labeler import Labeler
 from calibrant.models.labeler_check import STATED_AND_DENIED, TEXTS, check_reading, misreadings
-from calibrant.models.labeler_sentences import is_present, split_sentences
+from calibrant.models.labeler_sentences import split_sentences
 from calibrant.models.labeler_teaching import Teacher, borne_out
 from calibrant.models.labeler_training import Recipe, train_labeler, unlearned_conditions
 from calibrant.tables.read import read_table
@@ -68,7 +68,7 @@ def test_a_small_demo_cohort_gives_a_labeler_that_passes_and_reads_new_reports()
     labeler = trained(*demo(80), epochs=8)
     labeler.check()
     reports, truth = demo(200, seed=1)
-    assert (is_present(labeler.label(reports).classes) == is_present(truth)).all(1).mean() > 0.97
+    assert (reported(labeler.label(reports).classes) == reported(truth)).all(1).mean() > 0.97
 
 
 def test_teaching_does_not_hide_shuffled_labels():
