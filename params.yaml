@@ -50,7 +50,7 @@ generate:
   samples: null  # a table of your own model's samples, in place of fine-tuning and sampling
   n_samples: 3  # reports drawn per study
   temperature: 0.5
-  top_k: 50  # null: the whole vocabulary
+  top_k: 2  # draw among this many tokens; null: the whole vocabulary
   max_tokens: 256  # a sample that reaches this is unfinished, and never passes
 
 labeler:

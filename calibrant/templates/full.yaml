@@ -17,6 +17,7 @@ finetune:
 generate:
   n_samples: 10
   temperature: 1.0
+  top_k: 50
 
 labeler:
   weights: chexbert

@@ -18,6 +18,7 @@ finetune:
 generate:
   n_samples: 8
   temperature: 1.0
+  top_k: 50
 
 labeler:
   base: sentence-transformers/all-MiniLM-L6-v2

@@ -26,7 +26,8 @@ def settings(finetune=(), generate=(), ray=None):
     values = yaml.safe_load(DEMO.read_text())
     values["compute"].update(device="cpu", precision="float32", ray=ray)
     values["finetune"].update(finetune, epochs=2)
-    values["generate"].update(generate, n_samples=3, max_tokens=12)
+    values["generate"].update(temperature=1.0, top_k=50, n_samples=3, max_tokens=12)
+    values["generate"].update(generate)
     return Params(**values)
 
 

@@ -34,6 +34,8 @@ SMALL = {
     "finetune.epochs": 12,
     "finetune.learning_rate": 0.01,
     "generate.n_samples": 3,
+    "generate.temperature": 1.0,
+    "generate.top_k": 50,
     "generate.max_tokens": 24,
     "labeler.epochs": 6,
     "nli.model": "nli",
