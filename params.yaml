@@ -81,7 +81,7 @@ split:
 
 fit:
   predictor: logistic  # logistic, forest, xgboost, or auto to choose by cross-validation
-  features: [uncertainty, likelihood, labels, conditions, image]  # the paper has only the first
+  features: [uncertainty, likelihood, labels, conditions, image]  # the first is the paper's, and runs NLI
 
 select:
   alpha: 0.2         # the most that the expected share of misaligned drafts among those passed may be

@@ -3,7 +3,7 @@
     python benchmarks/power.py WORKSPACE --labelled 1000
 
 All rows share the samples, the criterion and the test patients of each split. For the paper's 12
-features, run the workspace with an NLI model first.
+features, run the workspace with `uncertainty` among `fit.features` first.
 """
 
 import argparse
@@ -61,7 +61,9 @@ def quality(studies):
 def recipes(own):
     """Each row's name, version of the studies, and recipe."""
     yield "calibrant", "consensus", own
-    yield "  with NLI", "with NLI", own
+    with_the_papers = replace(own, families={*own.families, "uncertainty"})
+    yield "  with the paper's features", "with NLI", with_the_papers
+    yield "  with the four of them that need no NLI", "consensus", with_the_papers
     yield "  with shuffled images", "consensus, shuffled images", own
     yield "  with the first sample", "first", own
     yield "  without the training patients' labels", "consensus", replace(own, taught=None)
@@ -98,7 +100,7 @@ def main():
     print(pd.DataFrame(map(quality, studies.values()), list(studies)).round(3).to_string())
 
     own = Recipe(
-        params.fit.features,
+        [family for family in params.fit.features if family != "uncertainty"],
         params.fit.predictor,
         Shares(**params.split.model_dump()),
         delta=params.select.delta,

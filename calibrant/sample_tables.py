@@ -20,7 +20,9 @@ SAMPLES = pa.schema(
         "finished": pa.bool_(),
     }
 )
-EMBEDDINGS = pa.schema({"study_id": pa.string(), "embedding": pa.list_(pa.float32())})
+EMBEDDINGS = pa.schema(
+    {"study_id": pa.string(), "embedding": pa.list_(pa.float32()), "spread": pa.list_(pa.float32())}
+)
 STUDIES_PER_GROUP = 1024
 
 
@@ -39,8 +41,7 @@ def write_tables(results: Iterable[tuple[str, Generated]], folder: Path) -> dict
             ]
             columns = dict(zip(SAMPLES.names, zip(*rows, strict=True), strict=True))
             samples.write_table(pa.table(columns, schema=SAMPLES))
-            vectors = [[study for study, _ in group], [result.embedding for _, result in group]]
-            embeddings.write_table(pa.table(vectors, schema=EMBEDDINGS))
+            embeddings.write_table(_pooled(group))
             counts.update(
                 studies=len(group),
                 samples=len(rows),
@@ -53,5 +54,9 @@ def write_tables(results: Iterable[tuple[str, Generated]], folder: Path) -> dict
 
 def write_embeddings(study_ids: list[str], results: Iterable[Generated], folder: Path) -> None:
     """embeddings.parquet alone, for few enough studies to hold in memory."""
-    table = pa.table([study_ids, [result.embedding for result in results]], schema=EMBEDDINGS)
-    write_parquet(table, folder / "embeddings.parquet")
+    write_parquet(_pooled(zip(study_ids, results, strict=True)), folder / "embeddings.parquet")
+
+
+def _pooled(results: Iterable[tuple[str, Generated]]) -> pa.Table:
+    rows = ((study, result.embedding, result.spread) for study, result in results)
+    return pa.table(list(map(list, zip(*rows, strict=True))), schema=EMBEDDINGS)

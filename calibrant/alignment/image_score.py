@@ -81,6 +81,10 @@ def _ridge(
     features: np.ndarray, wanted: np.ndarray, fold: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Weights at the penalty that cross-validates best, and its held-out predictions."""
+    if len(features) < features.shape[1]:  # The weights lie in the rows' span: solve there.
+        basis, reduced = np.linalg.qr(features.T)
+        weights, held_out = _ridge(reduced.T, wanted, fold)
+        return basis @ weights, held_out
     gram, moments = features.T @ features, features.T @ wanted
     identity = len(features) * np.eye(len(gram))
     held_out = np.zeros((len(RIDGES), *wanted.shape))

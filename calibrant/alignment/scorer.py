@@ -20,6 +20,9 @@ from calibrant.errors import InputError
 
 FORMAT = 2
 BLOCK = 5000  # studies
+# These have learned from many more labels than there are verdicts, so they bear only this share of
+# the penalty, and the noise in weaker features doesn't blur their ranking.
+TRUSTED = {MATCH: 1 / 5, NORMAL_IMAGE: 1 / 500}
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,7 @@ class Inputs:
     def fit_predictor(
         self, name: str, features: np.ndarray, training: Labelled, seed: int
     ) -> Predictor:
-        # These have learned from many more labels than there are verdicts, so they are trusted
-        # sooner than the others.
-        shrinkage = np.where(np.isin(self.names, [MATCH, NORMAL_IMAGE]), 1 / 25, 1)
+        shrinkage = np.array([TRUSTED.get(feature, 1) for feature in self.names])
         return fit_predictor(name, features, training.aligned, training.patients, seed, shrinkage)
 
     def features(self, evidence: Evidence) -> np.ndarray:

@@ -79,7 +79,7 @@ def read_labelled(data: Path, criterion: Criterion) -> Labelled:
 def label_drafts(described: pd.DataFrame, data: Path, criterion: Criterion) -> Labelled:
     """Join described drafts, which have a `study_id`, to their patients and references."""
     ids = described["study_id"]
-    embeddings = _embeddings(data / "generate/embeddings.parquet", ids)
+    embeddings = read_embeddings(data / "generate/embeddings.parquet", ids)
     evidence = Evidence.of(described.drop(columns="study_id"), embeddings)
     references = read_references(data, ids)
     if has_verdicts(data):
@@ -104,7 +104,7 @@ def taught_image_score(data: Path, seed: int) -> ImageScore | None:
     ids = read_parquet(path, ["study_id"])["study_id"]
     studies = by_study(data / TRAINING, ids, "patient_id", *CONDITIONS)
     labels, patients = studies[list(CONDITIONS)].to_numpy(), pd.factorize(studies["patient_id"])[0]
-    return ImageScore.fit(_embeddings(path, ids), labels, patients, seed)[0]
+    return ImageScore.fit(read_embeddings(path, ids), labels, patients, seed)[0]
 
 
 def by_study(path: Path, ids: pd.Series, *columns: str) -> pd.DataFrame:
@@ -113,15 +113,19 @@ def by_study(path: Path, ids: pd.Series, *columns: str) -> pd.DataFrame:
     return table.iloc[_places(table["study_id"], ids, path), 1:].reset_index(drop=True)
 
 
-def _embeddings(path: Path, ids: pd.Series) -> np.ndarray:
+def read_embeddings(path: Path, ids: pd.Series) -> np.ndarray:
+    """For each study, the table's vectors side by side."""
     if not path.exists():
         return np.zeros((len(ids), 0), np.float32)
     places = _places(read_parquet(path, ["study_id"])["study_id"], ids, path)
-    width = len(next(_batches(path, 1))["embedding"][0])
-    embeddings = np.empty((len(ids), width), np.float32)
+
+    def joined(batch: pa.Table) -> np.ndarray:
+        return np.hstack([_matrix(column) for column in batch.drop_columns("study_id").columns])
+
+    embeddings = np.empty((len(ids), joined(next(_batches(path, 1))).size), np.float32)
     for at, batch in enumerate(_batches(path, BATCH_EMBEDDINGS)):
         here = places // BATCH_EMBEDDINGS == at
-        embeddings[here] = _matrix(batch["embedding"])[places[here] % BATCH_EMBEDDINGS]
+        embeddings[here] = joined(batch)[places[here] % BATCH_EMBEDDINGS]
     return embeddings
 
 

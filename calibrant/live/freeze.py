@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 
-from calibrant.alignment.stored import by_study
+from calibrant.alignment.stored import by_study, read_embeddings
 from calibrant.artifacts import read_parquet, write_parquet
 from calibrant.cohorts.patients import patient_keys
 from calibrant.cohorts.store import stream_images
@@ -132,5 +132,5 @@ def _as_computed(data: Path, studies: pd.DataFrame, release: Release) -> pd.Data
         columns["logits"] = rows("nli/logits.parquet")["logits"].tolist()
     if release.settings.sampling:
         columns["pixels"] = _images(data / "ingest", studies)
-        columns["embedding"] = rows("generate/embeddings.parquet")["embedding"].tolist()
+        columns["embedding"] = list(read_embeddings(data / "generate/embeddings.parquet", ids))
     return studies.assign(**columns)

@@ -91,6 +91,11 @@ class Release:
         return self.format > 1
 
     @property
+    def sees_spread(self) -> bool:
+        """Whether the score takes the spread of the encoder's states, beside their mean."""
+        return self.format > 1
+
+    @property
     def one_sided(self) -> bool:
         """Whether a draft that misses or invents a pathology can count as aligned."""
         return not (self.settings.has_verdicts or self.scorer.drafting.criterion.two_sided)

@@ -94,7 +94,9 @@ class Models:
                 [sample.log_likelihood for sample in result.samples],
                 [len(sample.tokens) for sample in result.samples],
                 [sample.finished for sample in result.samples],
-                result.embedding,
+                np.hstack([result.embedding, result.spread])
+                if self.release.sees_spread
+                else result.embedding,
             )
             for result in self.generator.generate(pictures(pixels), sampling)
         ]

@@ -42,6 +42,7 @@ class Generated:
 
     samples: list[Sample]
     embedding: np.ndarray  # the mean of the encoder's last states, float32
+    spread: np.ndarray  # their standard deviation, in which a small finding shows better
 
 
 class ReportGenerator:
@@ -107,7 +108,7 @@ class ReportGenerator:
         with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
             pieces = [network.encode(fitted[i : i + step]) for i in range(0, len(fitted), step)]
         states = torch.cat(pieces).float()
-        embeddings = states.mean(1).cpu().numpy()
+        means, spreads = (pooled.cpu().numpy() for pooled in (states.mean(1), states.std(1)))
 
         uniforms = np.stack([random_stream(image, sampling) for image in fitted])
         draws = self._sampler.draw(network.project(states).to(self.dtype), uniforms, sampling)
@@ -120,8 +121,8 @@ class ReportGenerator:
         texts = [network.tokenizer.decode(row, skip_special_tokens=True) for row in words]
         samples = list(map(Sample, texts, tokens, draws.log_likelihoods.tolist(), finished))
         return [
-            Generated(samples[study * count : (study + 1) * count], embedding)
-            for study, embedding in enumerate(embeddings)
+            Generated(samples[study * count : (study + 1) * count], means[study], spreads[study])
+            for study in range(len(fitted))
         ]
 
 

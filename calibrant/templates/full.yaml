@@ -29,5 +29,8 @@ nli:
 split:
   training: 0.25
 
+fit:
+  features: [likelihood, labels, conditions, image]
+
 study:
   labelled: [100, 500, 1000]

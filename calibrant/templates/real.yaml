@@ -24,11 +24,11 @@ labeler:
   base: sentence-transformers/all-MiniLM-L6-v2
   epochs: 4
 
-nli:
-  model: null
-
 split:
   training: 0.25
+
+fit:
+  features: [likelihood, labels, conditions, image]
 
 study:
   labelled: [100, 500, 1000]

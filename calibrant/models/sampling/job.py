@@ -44,11 +44,13 @@ class SamplingJob:
 
 def _pack(generated: Generated) -> bytes:
     samples = json.dumps([vars(sample) for sample in generated.samples])
-    return zlib.compress(samples.encode() + b"\n" + generated.embedding.astype("<f4").tobytes())
+    pooled = np.array([generated.embedding, generated.spread], "<f4")
+    return zlib.compress(samples.encode() + b"\n" + pooled.tobytes())
 
 
 def unpack(result: bytes) -> Generated:
-    samples, _, embedding = zlib.decompress(result).partition(b"\n")
+    samples, _, pooled = zlib.decompress(result).partition(b"\n")
     return Generated(
-        [Sample(**sample) for sample in json.loads(samples)], np.frombuffer(embedding, "<f4")
+        [Sample(**sample) for sample in json.loads(samples)],
+        *np.frombuffer(pooled, "<f4").reshape(2, -1),
     )
