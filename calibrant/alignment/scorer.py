@@ -13,16 +13,16 @@ from calibrant.alignment.evidence import Evidence, Labelled
 from calibrant.alignment.image_score import Sight
 from calibrant.alignment.phrasing import Phrasing
 from calibrant.alignment.predictors import Predictor, auc, fit_predictor, predictor_from_json
-from calibrant.alignment.probe import COUNTS, MATCH, NORMAL_IMAGE, Probe
+from calibrant.alignment.probe import COUNTS, NORMAL_IMAGE, Probe
 from calibrant.alignment.uncertainty import feature_of
 from calibrant.artifacts import read_versioned, write_json
 from calibrant.errors import InputError
 
 FORMAT = 2
 BLOCK = 5000  # studies
-# These have learned from many more labels than there are verdicts, so they bear only this share of
-# the penalty, and the noise in weaker features doesn't blur their ranking.
-TRUSTED = {MATCH: 1 / 5, NORMAL_IMAGE: 1 / 500}
+# The image score has learned from many more labels than there are verdicts. It bears only this
+# share of the penalty, so that the noise in weaker features doesn't blur its ranking.
+TRUSTED = {NORMAL_IMAGE: 1 / 500}
 
 
 @dataclass(frozen=True)
