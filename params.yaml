@@ -21,6 +21,7 @@ holdout:
   max_studies: null  # train on at most this many studies, the earliest
   cutoff: null  # a day like "2026-01-31": later studies never train, so they retrain nothing
   trained_patients: null  # a table of the patients that your own model was trained on
+  no_patient_seen: false  # true states that a model trained elsewhere can have seen none of these patients
 
 finetune:
   generator: null  # a finished ViT-GPT2 folder, to use as it is

@@ -38,6 +38,7 @@ class Holdout(Group):
     max_studies: Annotated[int, Field(ge=1)] | None
     cutoff: datetime.date | None
     trained_patients: Location | None
+    no_patient_seen: bool
 
     @field_validator("cutoff", mode="before")
     @classmethod

@@ -1,0 +1,26 @@
+"""A limit on each patient's studies, without which no guarantee over studies can hold.
+
+One patient with any number of wrong studies could outweigh all others, and be too rare for
+calibration to meet. So only each patient's first few count, alike on both sides.
+"""
+
+import numpy as np
+
+SHARE_WITHIN_LIMIT = 0.95  # of the calibration patients
+
+
+def study_limit(patients: np.ndarray) -> int:
+    """From each calibration row's patient as a number, (n,)."""
+    sizes = np.bincount(patients)
+    if not sizes.any():
+        return 1
+    return int(np.quantile(sizes[sizes > 0], SHARE_WITHIN_LIMIT, method="inverted_cdf"))
+
+
+def earlier_studies(patients: np.ndarray) -> np.ndarray:
+    """How many earlier rows have each row's patient. A row counts if this is under the limit."""
+    order = np.argsort(patients, kind="stable")
+    sizes = np.bincount(patients)
+    earlier = np.empty(len(patients), np.intp)
+    earlier[order] = np.arange(len(patients)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return earlier
