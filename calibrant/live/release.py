@@ -14,6 +14,7 @@ from calibrant.alignment.decisions import ALL
 from calibrant.alignment.scorer import Scorer
 from calibrant.artifacts import read_parquet, read_versioned, write_json, write_parquet
 from calibrant.conformal.certify import certify_threshold
+from calibrant.conformal.patients import earlier_studies, study_limit
 from calibrant.errors import InputError
 from calibrant.live.familiarity import ImageGate
 from calibrant.shards.identity import hash_file
@@ -69,6 +70,7 @@ class Release:
     versions: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # path -> SHA-256
     format: int = FORMAT
+    study_limit: int | None = None  # older records have none: see `most_studies`
 
     @classmethod
     def open(cls, folder: Path) -> "Release":
@@ -121,6 +123,11 @@ class Release:
         return read_parquet(self.folder / CALIBRATION)
 
     @cached_property
+    def most_studies(self) -> int:
+        """Only this many of a patient's studies count, the first ones."""
+        return self.study_limit or study_limit(pd.factorize(self.calibration["patient"])[0])
+
+    @cached_property
     def trained(self) -> set[str]:
         """The marks of the patients, studies and images that some part was fitted on."""
         return set(read_parquet(self.folder / TRAINED)["mark"])
@@ -156,8 +163,14 @@ class Release:
 
 
 def seal(release: Release, calibration: pd.DataFrame, origin: str) -> None:
-    """Certify the thresholds, and record the hash of every part that lies in its folder."""
+    """Certify the thresholds, and record the hash of every part that lies in its folder.
+
+    `calibration` has each patient's studies in the order in which they were taken.
+    """
     folder, settings = release.folder, release.settings
+    patients = pd.factorize(calibration["patient"])[0]
+    limit = study_limit(patients)
+    calibration = calibration[earlier_studies(patients) < limit].reset_index(drop=True)
     columns = ["patient", "stratum", "familiar", "score", "aligned"]
     write_parquet(calibration[columns], folder / CALIBRATION)
     thresholds = certify_threshold(
@@ -171,6 +184,7 @@ def seal(release: Release, calibration: pd.DataFrame, origin: str) -> None:
     record = {
         "settings": asdict(settings),
         "thresholds": {name: bar for name, bar in thresholds.items() if bar < np.inf},
+        "study_limit": limit,
         "origin": origin,
         "versions": installed_versions(),
         "files": _hash_files(folder),
