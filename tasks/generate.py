@@ -1,5 +1,6 @@
 """Draw samples for each held-out study from its image alone, or take the team's own."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from calibrant.alignment.own_samples import import_samples, refuse_copied_references
@@ -17,18 +18,19 @@ SHARD_STUDIES = 256
 
 def run(params: Params) -> None:
     study_ids = read_parquet(REST, ["study_id"])["study_id"].tolist()
+    metrics: Mapping[str, int | str]
     if params.generate.samples:
-        counts = import_samples(params.generate.samples, study_ids, FOLDER)
+        metrics = import_samples(params.generate.samples, study_ids, FOLDER)
         refuse_copied_references(
             read_parquet(FOLDER / "samples.parquet", ["study_id", "sample", "text"]),
             read_parquet(REST, ["study_id", "report"]),
         )
     else:
-        counts = _sample(params, study_ids)
-    write_metrics(counts, Path("data/metrics/generate.json"))
+        metrics = _sample(params, study_ids)
+    write_metrics(metrics, Path("data/metrics/generate.json"))
 
 
-def _sample(params: Params, study_ids: list[str]) -> dict[str, int]:
+def _sample(params: Params, study_ids: list[str]) -> dict[str, int | str]:
     from calibrant.models.sampling.job import SamplingJob, unpack
     from calibrant.sample_tables import write_tables
 
@@ -38,4 +40,5 @@ def _sample(params: Params, study_ids: list[str]) -> dict[str, int]:
         keys = (content_key(image.tobytes()) for image in images)
         store = Path("data/.store/generate")
         results = compute(job, images, keys, store, SHARD_STUDIES, params.compute.ray)
-        return write_tables(zip(study_ids, map(unpack, results), strict=True), FOLDER)
+        counts = write_tables(zip(study_ids, map(unpack, results), strict=True), FOLDER)
+    return {**counts, "precision": job.precision}
