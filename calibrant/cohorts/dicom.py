@@ -3,13 +3,21 @@
 import functools
 import io
 import logging
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 
 import numpy as np
 
 from calibrant.errors import InputError
+
+NOT_CHEST, RAW = "not a chest", "not for presentation"
+FITNESS_TAGS = ("BodyPartExamined", "Modality", "PresentationIntentType")
+# Radiographs, and scanned or exported ones: "other" and "secondary capture".
+_FILMS = ("", "CR", "DX", "DR", "RG", "XR", "OT", "SC")
+_CHEST = re.compile("CHEST|THORA(?!CIC.?SPINE)|TORA[XC]|LUNG|PULM|POUMON|HEART|RIB|CXR")
+_UNSTATED = ("", "UNKNOWN", "NONE", "OTHER", "UNDEFINED", "UNSPECIFIED")
 
 
 def is_dicom(data: bytes) -> bool:
@@ -35,6 +43,19 @@ def pixels(data: bytes) -> np.ndarray:
     if dataset.PhotometricInterpretation == "MONOCHROME1":
         shown = -shown
     return shown[values] if shown.ndim == 1 else shown
+
+
+def unfit(path: str) -> str:
+    """NOT_CHEST or RAW if the header says so; "" for a finished chest film or an unstated one."""
+    return unfit_header(read_tags(path, FITNESS_TAGS) or {})
+
+
+def unfit_header(tags: Mapping[str, str]) -> str:
+    """As `unfit`, from the values of FITNESS_TAGS."""
+    part, modality, intent = (tags.get(tag, "").strip().upper() for tag in FITNESS_TAGS)
+    if modality not in _FILMS or not (part in _UNSTATED or _CHEST.search(part)):
+        return NOT_CHEST
+    return RAW if "PROCESSING" in intent else ""
 
 
 def read_tags(path: str, tags: Sequence[str]) -> dict[str, str] | None:
