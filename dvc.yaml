@@ -374,6 +374,7 @@ stages:
       - calibrant/alignment/splits.py
       - calibrant/artifacts.py
       - calibrant/cohorts/patients.py
+      - calibrant/conformal/patients.py
       - calibrant/conformal/selection.py
       - calibrant/conformal/selection_inputs.py
     params:
@@ -410,6 +411,7 @@ stages:
       - calibrant/alignment/uncertainty.py
       - calibrant/artifacts.py
       - calibrant/conditions.py
+      - calibrant/conformal/patients.py
       - calibrant/conformal/selection.py
       - calibrant/conformal/selection_inputs.py
     params:
@@ -436,6 +438,7 @@ stages:
       - calibrant/artifacts.py
       - calibrant/conditions.py
       - calibrant/conformal/certify.py
+      - calibrant/conformal/patients.py
       - calibrant/conformal/selection.py
       - calibrant/conformal/selection_inputs.py
       - calibrant/conformal/selection_summary.py
@@ -478,6 +481,7 @@ stages:
       - calibrant/artifacts.py
       - calibrant/conditions.py
       - calibrant/conformal/certify.py
+      - calibrant/conformal/patients.py
       - calibrant/conformal/selection.py
       - calibrant/conformal/selection_inputs.py
       - calibrant/conformal/selection_summary.py
@@ -532,6 +536,7 @@ stages:
       - calibrant/artifacts.py
       - calibrant/conditions.py
       - calibrant/conformal/certify.py
+      - calibrant/conformal/patients.py
       - calibrant/conformal/selection.py
       - calibrant/conformal/selection_inputs.py
       - calibrant/conformal/selection_summary.py

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.special import expit
 
 from calibrant import certify_threshold, select
+from calibrant.conformal.patients import earlier_studies
 from calibrant.conformal.selection_summary import outcome
 
 DELTA = 0.1
@@ -21,16 +22,24 @@ REPEATS = {
 }
 
 
-def trial(calibration, batch, population, alpha):
-    """Each argument is (scores, aligned, patients)."""
+def trial(calibration, batch, population, alpha, limited=True):
+    """Each argument is (scores, aligned, patients). Power is over all studies, limited or not."""
     scores, aligned, patients = calibration
-    by_bh = outcome(select(scores, aligned, batch[0], alpha, patients).selected, batch[1])
-    threshold = certify_threshold(scores, aligned, alpha, DELTA, patients)
+    new = {"candidate_groups": batch[2]} if limited else {}
+    selection = select(scores, aligned, batch[0], alpha, patients, **new)
+    limit = selection.most_studies
+    threshold = certify_threshold(scores, aligned, alpha, DELTA, patients, most_studies=limit)
+
+    def by_threshold(scores, aligned, patients):
+        first = earlier_studies(patients) < (limit or np.inf)
+        return outcome(first & (scores >= threshold), aligned)
+
+    by_bh = outcome(selection.selected, batch[1])
     return {
         "BH FDR": by_bh["fdr"],
         "BH power": by_bh["power"],
-        "threshold fails": outcome(population[0] >= threshold, population[1])["fdr"] > alpha,
-        "threshold power": outcome(batch[0] >= threshold, batch[1])["power"],
+        "threshold fails": by_threshold(*population)["fdr"] > alpha,
+        "threshold power": by_threshold(*batch)["power"],
     }
 
 
@@ -56,7 +65,7 @@ def read_chexnet(path):
     return scores, pd.factorize(table["patient_id"])[0], criteria
 
 
-def on_real_patients(scores, patients, aligned, alpha, draws, seed=1):
+def on_real_patients(scores, patients, aligned, alpha, draws, limited=True, seed=1):
     """30% of patients calibrate. The whole table stands for the population."""
     rng = np.random.default_rng(seed)
     everyone, count = (scores, aligned, patients), patients.max() + 1
@@ -64,7 +73,7 @@ def on_real_patients(scores, patients, aligned, alpha, draws, seed=1):
     for _ in range(draws):
         known = (rng.permutation(count) < 0.3 * count)[patients]
         sides = [[column[rows] for column in everyone] for rows in (known, ~known)]
-        trials.append(trial(*sides, everyone, alpha))
+        trials.append(trial(*sides, everyone, alpha, limited))
     return averaged(trials)
 
 
@@ -85,6 +94,21 @@ def on_few_patients(count, repeats, alpha, draws, seed=1):
     )
 
 
+def with_rare_frequent_patients(count, rng):
+    """0.3% of patients bring 100 wrong studies that score well. The rest bring one or a few."""
+    rare = rng.random(count) < 0.003
+    patients = np.repeat(np.arange(count), np.where(rare, 100, rng.geometric(0.7, count)))
+    ease = np.where(rare[patients], 2, rng.normal(size=len(patients)))
+    return ease, (rng.random(len(ease)) < expit(1.5 + 2 * ease)) & ~rare[patients], patients
+
+
+def on_frequent_patients(alpha, draws, limited, seed=1):
+    rng = np.random.default_rng(seed)
+    population = with_rare_frequent_patients(10_000, rng)
+    sides = ([with_rare_frequent_patients(n, rng) for n in (300, 1000)] for _ in range(draws))
+    return averaged(trial(*pair, population, alpha, limited) for pair in sides)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("predictions", help="patient_id, 14 labels, and prob_<label> for each")
@@ -92,16 +116,17 @@ def main():
     args = parser.parse_args()
     scores, patients, criteria = read_chexnet(args.predictions)
     real = [
-        {"criterion": name, "aligned": aligned.mean(), "alpha": alpha}
-        | on_real_patients(scores, patients, aligned, alpha, args.draws)
-        for (name, aligned), alpha in product(criteria.items(), (0.1, 0.2))
+        {"criterion": name, "aligned": aligned.mean(), "alpha": alpha, "limited": limited}
+        | on_real_patients(scores, patients, aligned, alpha, args.draws, limited)
+        for (name, aligned), alpha, limited in product(criteria.items(), (0.1, 0.2), (True, False))
     ]
     few = [
         {"repeats": repeats, "patients": count, "alpha": alpha}
         | on_few_patients(count, repeats, alpha, args.draws)
         for repeats, count, alpha in product(REPEATS, (20, 40, 60), (0.1, 0.2))
     ]
-    for rows in (real, few):
+    rare = [{"limited": one} | on_frequent_patients(0.1, args.draws, one) for one in (True, False)]
+    for rows in (real, few, rare):
         print(pd.DataFrame(rows).round(3).to_string(index=False), end="\n\n")
 
 

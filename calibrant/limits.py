@@ -1,4 +1,4 @@
-"""The largest inputs that are read. Each is far above what users bring; docs/limits.md lists them."""
+"""The largest inputs that are read, each far above what users bring. See docs/limits.md."""
 
 REPORT_BYTES = 1_000_000
 CELL_BYTES = 1_000_000

@@ -29,14 +29,20 @@ class Policy:
 @dataclass(frozen=True)
 class Decided:
     policy: Policy
-    table: pd.DataFrame  # the test studies, with `p_value`, `selected` and `certified`
+    table: pd.DataFrame  # the test studies, with `p_value`, `selected`, `certified`, `over_limit`
     thresholds: dict[Hashable, float]  # by stratum: ALL, or "normal" and "abnormal"
     shortfalls: list[str]
+    most_studies: int | None = None  # of one patient; later ones never pass
 
     def certificate(self) -> dict[str, Any]:
         """A threshold of None passes nothing."""
         thresholds = {name: t if t < math.inf else None for name, t in self.thresholds.items()}
-        return {"alpha": self.policy.alpha, "delta": self.policy.delta, "thresholds": thresholds}
+        return {
+            "alpha": self.policy.alpha,
+            "delta": self.policy.delta,
+            "thresholds": thresholds,
+            "most_studies": self.most_studies,
+        }
 
     def metrics(self) -> dict[str, Any]:
         aligned = self.table["aligned"].to_numpy()
@@ -71,7 +77,10 @@ def decide(scored: pd.DataFrame, policy: Policy, calibration_share: float) -> De
     if known.empty:
         reason = f"Nothing passed: {without_calibration(policy.alpha, calibration_share)}"
         return Decided(
-            policy, new.assign(p_value=1.0, selected=False, certified=False), {}, [reason]
+            policy,
+            new.assign(p_value=1.0, selected=False, certified=False, over_limit=False),
+            {},
+            [reason],
         )
 
     evidence, groups = (known["score"], known["aligned"]), known["patient_id"]
@@ -80,14 +89,29 @@ def decide(scored: pd.DataFrame, policy: Policy, calibration_share: float) -> De
         new["score"],
         policy.alpha,
         groups,
+        candidate_groups=new["patient_id"],
         calibration_strata=known["finding"] if policy.by_finding else None,
         strata=new["finding"] if policy.by_finding else None,
         break_ties=policy.break_ties,
     )
     strata = scored["finding"] if policy.by_finding else pd.Series(ALL, scored.index)
     thresholds = certify_threshold(
-        *evidence, policy.alpha, policy.delta, groups, strata=strata[calibrates]
+        *evidence,
+        policy.alpha,
+        policy.delta,
+        groups,
+        strata=strata[calibrates],
+        most_studies=selection.most_studies,
     )
-    certified = clears(new["score"].to_numpy(), strata[new.index], thresholds)
-    table = new.assign(p_value=selection.p_values, selected=selection.selected, certified=certified)
-    return Decided(policy, table, thresholds, shortfalls(selection, calibration_share))
+    certified = (
+        clears(new["score"].to_numpy(), strata[new.index], thresholds) & ~selection.over_limit
+    )
+    table = new.assign(
+        p_value=selection.p_values,
+        selected=selection.selected,
+        certified=certified,
+        over_limit=selection.over_limit,
+    )
+    return Decided(
+        policy, table, thresholds, shortfalls(selection, calibration_share), selection.most_studies
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -108,6 +109,7 @@ def _decisions(
 ) -> Iterator[tuple[str, float, np.ndarray]]:
     tuning, training, calibration, test = parts[0].unbarred(), parts[1].unbarred(), *parts[2:]
     sides, patients = (calibration.evidence, test.evidence), calibration.patients
+    who: dict[str, Any] = {"groups": patients, "candidate_groups": test.patients}
     sight = Sight.of(training, recipe.taught, seed)
     strata = [
         finding(side.labels) if recipe.by_finding else np.zeros(len(side.labels), int)
@@ -119,7 +121,7 @@ def _decisions(
             known,
             calibration.aligned,
             new,
-            groups=patients,
+            **who,
             calibration_strata=strata[0],
             strata=strata[1],
         )
@@ -127,10 +129,16 @@ def _decisions(
             yield method, alpha, selection.at(alpha)
             if method == recipe.predictor:
                 levels = alpha, recipe.delta, patients
-                bars = certify_threshold(known, calibration.aligned, *levels, strata=strata[0])
-                yield THRESHOLD, alpha, clears(new, strata[1], bars)
+                bars = certify_threshold(
+                    known,
+                    calibration.aligned,
+                    *levels,
+                    strata=strata[0],
+                    most_studies=selection.most_studies,
+                )
+                yield THRESHOLD, alpha, clears(new, strata[1], bars) & ~selection.over_limit
     known, new = map(sight.normality, sides)
-    selection = select(known, calibration.normal_aligned, new, groups=patients)
+    selection = select(known, calibration.normal_aligned, new, **who)
     for alpha in design.alphas:
         yield NORMAL_DRAFT, alpha, selection.at(alpha)
     confidence = np.exp(test.evidence.features([LIKELIHOOD])[:, 0])

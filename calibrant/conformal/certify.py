@@ -7,9 +7,11 @@ from typing import Any, overload
 import numpy as np
 from scipy.special import betainc
 
+from calibrant.conformal.patients import earlier_studies
 from calibrant.conformal.selection_inputs import (
     as_flags,
     as_level,
+    as_limit,
     as_patients,
     as_scores,
     rows_by_stratum,
@@ -24,7 +26,13 @@ STARTS = {0.0: 0.2, 0.5: 0.4, 0.7: 0.3, 0.85: 0.1}
 
 @overload
 def certify_threshold(
-    scores: Any, aligned: Any, alpha: float = ..., delta: float = ..., groups: Any = ...
+    scores: Any,
+    aligned: Any,
+    alpha: float = ...,
+    delta: float = ...,
+    groups: Any = ...,
+    *,
+    most_studies: int | None = ...,
 ) -> float: ...
 @overload
 def certify_threshold(
@@ -35,6 +43,7 @@ def certify_threshold(
     groups: Any = ...,
     *,
     strata: Any,
+    most_studies: int | None = ...,
 ) -> dict[Hashable, float]: ...
 def certify_threshold(
     scores: Any,
@@ -44,6 +53,7 @@ def certify_threshold(
     groups: Any = None,
     *,
     strata: Any = None,
+    most_studies: int | None = None,
 ) -> float | dict[Hashable, float]:
     """A threshold such that, with probability 1 - delta, at most alpha of the future candidates
     that score at least this much are misaligned. Infinity if none can be certified.
@@ -51,6 +61,8 @@ def certify_threshold(
     scores, aligned: (n,), from rows that played no part in the score.
     groups: (n,), each row's patient. Give it whenever patients repeat.
     strata: (n,). The result is then a threshold for each stratum, each with its own delta.
+    most_studies: count only each patient's first so many rows. The threshold may then pass only as
+        many of a new patient's first studies, and holds however many more a rare patient brings.
     """
     alpha, delta = as_level(alpha, "alpha"), as_level(delta, "delta")
     scores = as_scores(scores, "scores")
@@ -61,6 +73,8 @@ def certify_threshold(
         raise InputError(f"scores is infinite at index {row}, and would pass any threshold")
     aligned = as_flags(aligned, "aligned", len(scores))
     patients = as_patients(groups, len(scores))
+    if limit := as_limit(most_studies):
+        scores = np.where(earlier_studies(patients) < limit, scores, -np.inf)
     if strata is None:
         return _certify(scores, aligned, patients, alpha, delta)
     return {

@@ -9,9 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from calibrant.conformal.patients import earlier_studies, study_limit
 from calibrant.conformal.selection_inputs import (
+    as_codes,
+    as_counts,
     as_flags,
     as_level,
+    as_limit,
     as_patients,
     as_scores,
     rows_by_stratum,
@@ -97,6 +101,8 @@ class Selection:
     alpha: float
     # By stratum, which is None without strata: its candidates, and their places among all.
     batches: Mapping[Hashable, tuple[Batch, Any]] = field(repr=False)
+    over_limit: np.ndarray = field(repr=False)  # (m,) bool: past the patient's first studies
+    most_studies: int | None  # that limit; None without candidate_groups
 
     def at(self, alpha: float) -> np.ndarray:
         """What another alpha would select. The guarantee is for one chosen before looking."""
@@ -113,6 +119,9 @@ def select(
     alpha: float = 0.1,
     groups: Any = None,
     *,
+    candidate_groups: Any = None,
+    earlier: Any = None,
+    most_studies: int | None = None,
     calibration_strata: Any = None,
     strata: Any = None,
     break_ties: int | None = None,
@@ -122,6 +131,10 @@ def select(
     calibration_scores, calibration_aligned: (n,), from rows that played no part in the score.
     scores: (m,), higher for a candidate more likely aligned. Minus infinity never passes.
     groups: (n,), each calibration row's patient. Give it whenever patients repeat.
+    candidate_groups: (m,), each candidate's patient. Only a patient's first `most_studies` rows
+        then count, on both sides, and later candidates never pass. Give rows in order of time.
+    earlier: (m,), how many studies each candidate's patient had in earlier calls.
+    most_studies: by default, as many as 95% of the calibration patients stay within.
     calibration_strata, strata: (n,) and (m,). Each stratum is controlled apart, and one without
         calibration rows passes nothing.
     break_ties: a seed, to order equal scores at random. By default ties count against a candidate.
@@ -136,13 +149,34 @@ def select(
     if break_ties is not None:
         calibration, candidates = _untie(calibration, candidates, break_ties)
 
+    over_limit = np.zeros(len(candidates), bool)
+    if candidate_groups is not None:
+        if groups is None:
+            raise InputError("candidate_groups needs groups, the calibration rows' patients")
+        most_studies = as_limit(most_studies) or study_limit(patients)
+        counted = earlier_studies(patients) < most_studies
+        over_limit = _earlier(candidate_groups, earlier, len(candidates)) >= most_studies
+    elif earlier is not None or most_studies is not None:
+        raise InputError("earlier and most_studies need candidate_groups")
+
     batches = {}
     selected, p_values = np.zeros(len(candidates), bool), np.ones(len(candidates))
     for stratum, (known, new) in _strata(calibration_strata, strata, aligned, candidates).items():
+        if candidate_groups is not None:
+            known, new = _among(known, counted), _among(new, ~over_limit)
         batch = Batch.of(calibration[known], aligned[known], patients[known], candidates[new])
         selected[new], p_values[new] = batch.selected(alpha), batch.p_values()
         batches[stratum] = batch, new
-    return Selection(selected, p_values, alpha, batches)
+    return Selection(selected, p_values, alpha, batches, over_limit, most_studies)
+
+
+def _earlier(candidate_groups: Any, before: Any, rows: int) -> np.ndarray:
+    within = earlier_studies(as_codes(candidate_groups, "candidate_groups", rows)[0])
+    return within if before is None else within + as_counts(before, "earlier", rows)
+
+
+def _among(rows: Any, kept: np.ndarray) -> np.ndarray:
+    return np.arange(len(kept))[rows][kept[rows]]
 
 
 def _strata(

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from itertools import count
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,18 @@ def as_flags(values: Any, name: str, rows: int) -> np.ndarray:
         raise InputError(f"{name} must be True or False, or 1 or 0, in every row") from None
     _refuse((flags != 0) & (flags != 1), f"{name} is neither True nor False (1 nor 0)")
     return flags == 1
+
+
+def as_counts(values: Any, name: str, rows: int) -> np.ndarray:
+    counts = as_scores(_column(values, name, rows), name)
+    _refuse((counts < 0) | (counts != np.floor(counts)), f"{name} is not a count")
+    return counts
+
+
+def as_limit(most_studies: Any) -> int | None:
+    if most_studies is not None and not (isinstance(most_studies, Integral) and most_studies > 0):
+        raise InputError("most_studies must be a whole number, 1 or more")
+    return most_studies and int(most_studies)
 
 
 def as_codes(values: Any, name: str, rows: int) -> tuple[np.ndarray, list[Hashable]]:

@@ -47,7 +47,7 @@ class Results:
                 f"and {(passed['finding'] == 'abnormal').sum():,} were abnormal. They include "
                 f"{selection['power']:.0%} of all aligned drafts (power {selection['power']:.2f})."
             )
-        sentences += self.shortfalls
+        sentences += self._by_stratum(passed) + self.shortfalls + self._over_limit()
         if self.metrics["fit"]["predictor"] == "constant":
             sentences.append(
                 "The training split lacks either aligned or misaligned drafts, so the predictor "
@@ -73,6 +73,7 @@ class Results:
             f"Guaranteed: on average over calibration sets and batches, the share of misaligned "
             f"drafts among {'the ' if self.by_finding else 'those '}{scope} is at most "
             f"{self.alpha * 100:g}%, if new patients are like the calibration patients. {meaning} "
+            f"So that no one patient outweighs the rest, {self._covered}. "
             "Where patients repeat, this is shown by simulation, not proved.",
             f"Not guaranteed: that any one passed draft is right; the share in this one batch, or "
             f"among {subgroups}; anything after a change of patients, scanner or model. This is "
@@ -109,6 +110,25 @@ class Results:
     @property
     def _by_verdicts(self) -> bool:
         return self.metrics["fit"]["judged_by"] == "verdicts"
+
+    def _by_stratum(self, passed: pd.DataFrame) -> list[str]:
+        if not self.by_finding or passed.empty:
+            return []
+        errors = (1 - passed.groupby("finding")["aligned"].mean()).items()
+        return [
+            f"Misaligned: {', '.join(f'{error:.0%} of the {name}' for name, error in errors)} "
+            f"drafts passed, and {1 - passed['aligned'].mean():.0%} over all strata. Alpha bounds "
+            "each stratum's FDR, and not the FDR over all, which the other figures here give."
+        ]
+
+    def _over_limit(self) -> list[str]:
+        later = self.decisions["over_limit"].sum()
+        return [f"{later:,} test drafts were not considered: {self._covered}."] if later else []
+
+    @property
+    def _covered(self) -> str:
+        limit = self.certificate["most_studies"] or 1
+        return f"only a patient's first {'study' if limit == 1 else f'{limit} studies'} can pass"
 
     def _beside(self) -> list[str]:
         """What the result must be set against."""

@@ -92,8 +92,8 @@ def test_the_stored_scorer_gives_new_studies_the_same_scores(workspace, run, pre
 def test_barred_drafts_never_pass_even_if_all_are_aligned(workspace, run):
     run(workspace, features={"draft": "first"}, criterion=PAPER["criterion"] | {"min_agreement": 0})
     decisions = table(workspace, "select/decisions")
-    free = decisions["gate"] == ""
-    assert not free.all()
+    free = (decisions["gate"] == "") & ~decisions["over_limit"]
+    assert (decisions["gate"] != "").any() and decisions["over_limit"].any()
     assert decisions["selected"].equals(free) and decisions["certified"].equals(free)
     assert "learned nothing" in (workspace / "data/report/reports.txt").read_text()
 
@@ -117,6 +117,7 @@ def test_normal_and_abnormal_drafts_can_be_controlled_apart(finished, workspace,
     run(workspace, ["select", "study", "report"], select={"strata": "finding", "break_ties": True})
     thresholds = read_json(workspace / "data/select/certificate.json")["thresholds"]
     assert set(thresholds) == {"normal", "abnormal"}
+    assert "% over all strata" in (workspace / "data/report/reports.txt").read_text()
     for name in ("select/decisions", "study/curves"):
         assert not table(workspace, name).equals(table(finished, name))
 
@@ -196,7 +197,14 @@ def test_the_summary_sets_the_result_beside_its_baselines(finished):
     references = table(finished, "label/references")[list(CONDITIONS[:12])]
     assert normal["aligned"].equals(~references.any(axis=1))
     known, new = (normal[normal["split"] == name] for name in ("calibration", "test"))
-    fixed = select(known["score"], known["aligned"], new["score"], 0.2, known["patient_id"])
+    fixed = select(
+        known["score"],
+        known["aligned"],
+        new["score"],
+        0.2,
+        known["patient_id"],
+        candidate_groups=new["patient_id"],
+    )
     said = (finished / "data/report/reports.txt").read_text()
     assert fixed.selected.any() and f"would pass {fixed.selected.sum()}, of which" in said
     assert f"If every draft passed, {1 - decisions['aligned'].mean():.0%} would be" in said
