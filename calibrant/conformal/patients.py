@@ -6,7 +6,8 @@ calibration to meet. So only each patient's first few count, alike on both sides
 
 import numpy as np
 
-SHARE_WITHIN_LIMIT = 0.95  # of the calibration patients
+# Of the calibration patients. Higher gives a rare patient more weight; lower passes fewer.
+SHARE_WITHIN_LIMIT = 0.985
 
 
 def study_limit(patients: np.ndarray) -> int:

@@ -134,7 +134,7 @@ def select(
     candidate_groups: (m,), each candidate's patient. Only a patient's first `most_studies` rows
         then count, on both sides, and later candidates never pass. Give rows in order of time.
     earlier: (m,), how many studies each candidate's patient had in earlier calls.
-    most_studies: by default, as many as 95% of the calibration patients stay within.
+    most_studies: by default, as many as 98.5% of the calibration patients stay within.
     calibration_strata, strata: (n,) and (m,). Each stratum is controlled apart, and one without
         calibration rows passes nothing.
     break_ties: a seed, to order equal scores at random. By default ties count against a candidate.

@@ -92,8 +92,8 @@ def test_the_stored_scorer_gives_new_studies_the_same_scores(workspace, run, pre
 def test_barred_drafts_never_pass_even_if_all_are_aligned(workspace, run):
     run(workspace, features={"draft": "first"}, criterion=PAPER["criterion"] | {"min_agreement": 0})
     decisions = table(workspace, "select/decisions")
-    free = (decisions["gate"] == "") & ~decisions["over_limit"]
-    assert (decisions["gate"] != "").any() and decisions["over_limit"].any()
+    free = decisions["gate"] == ""
+    assert not free.all()
     assert decisions["selected"].equals(free) and decisions["certified"].equals(free)
     assert "learned nothing" in (workspace / "data/report/reports.txt").read_text()
 
@@ -210,3 +210,16 @@ def test_the_summary_sets_the_result_beside_its_baselines(finished):
     assert f"If every draft passed, {1 - decisions['aligned'].mean():.0%} would be" in said
     assert f"release decides, passes {decisions['certified'].sum()}, of which" in said
     assert "Invented in passed drafts: " in said and "not measured: Fracture" in said
+
+
+def test_a_frequent_patients_later_drafts_are_not_passed(workspace, run):
+    scores = table(workspace, "fit/scores")
+    frequent = scores.index[scores["split"] == "test"][:40]
+    scores.loc[frequent, ["patient_id", "score"]] = "frequent", 1.0
+    write_parquet(scores, workspace / "data/fit/scores.parquet")
+    run(workspace, ["select", "report"])
+    limit = read_json(workspace / "data/select/certificate.json")["most_studies"]
+    own = table(workspace, "select/decisions").query("patient_id == 'frequent'")
+    assert 1 < limit < 10
+    assert own["selected"].tolist() == own["certified"].tolist() == [n < limit for n in range(40)]
+    assert f"first {limit} studies can pass" in (workspace / "data/report/reports.txt").read_text()
