@@ -8,11 +8,14 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from calibrant.errors import InputError
+from calibrant.limits import CELL_BYTES
 
 HEAD_ROWS = 60
 _HEAD_CHARACTERS = 4_000_000
 _SEPARATORS = (",", "\t", ";", "|")
 _DECLARATION = re.compile(r'"?sep=(.)"?[,;]*\n', re.IGNORECASE)
+
+csv.field_size_limit(max(csv.field_size_limit(), CELL_BYTES))
 
 
 def name_key(name: object) -> str:

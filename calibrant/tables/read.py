@@ -4,8 +4,8 @@ import csv
 import datetime
 import gzip
 import io
-import itertools
 import os
+import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +17,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from calibrant.errors import InputError
+from calibrant.limits import ROW_BYTES
+from calibrant.tables import sizes
 from calibrant.tables.layout import HEAD_ROWS, expected_count, find_header, find_layout
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -62,6 +64,7 @@ def table_file(path: Path) -> Path | None:
 
 
 def _read_parquet(path: Path) -> pd.DataFrame:
+    sizes.check_parquet(path)
     # Arrow's own types keep long integer ids exact in a column that also has gaps.
     table = pd.read_parquet(path, dtype_backend="pyarrow")
     table = table.reset_index(drop=not any(table.index.names))
@@ -74,6 +77,7 @@ def _read_workbook(path: Path, expect: Sequence[str]) -> pd.DataFrame:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
+        sizes.check_workbook(path)
         with CalamineWorkbook.from_path(path) as book:
             sheets = [
                 book.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python(
@@ -82,7 +86,7 @@ def _read_workbook(path: Path, expect: Sequence[str]) -> pd.DataFrame:
                 for sheet in book.sheets_metadata
                 if sheet.visible == SheetVisibleEnum.Visible
             ]
-    except CalamineError:
+    except (CalamineError, zipfile.BadZipFile, RuntimeError):
         raise InputError("it is damaged, protected by a password, or not a workbook") from None
     heads = [[[_cell_text(cell) for cell in row] for row in rows[:HEAD_ROWS]] for rows in sheets]
     headers = {
@@ -122,7 +126,14 @@ def _read_delimited(path: Path, expect: Sequence[str]) -> pd.DataFrame:
     if not text or text.isspace():
         raise InputError("it is empty")
     separator, header, width = find_layout(text, expect)
-    cells, numbers = _split(text, separator, header, width)
+    try:
+        cells, numbers = _split(text, separator, header, width)
+    except csv.Error:
+        raise InputError(sizes.LONG_CELL) from None
+    except pa.ArrowInvalid as error:
+        if "straddl" in str(error):  # Arrow's word for a row that is longer than its block
+            raise InputError(sizes.LONG_ROW) from None
+        raise
     if "'" in text:
         cells = [pc.replace_substring_regex(column, f"^'({FORMULA})", r"\1") for column in cells]
     return _under_header(cells, numbers)
@@ -131,10 +142,9 @@ def _read_delimited(path: Path, expect: Sequence[str]) -> pd.DataFrame:
 def _read_bytes(path: Path) -> bytes:
     if path.stat().st_size <= MAX_TEXT_BYTES:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            blocks = iter(lambda: file.read(1 << 20), b"")
-            raw = b"".join(itertools.islice(blocks, MAX_TEXT_BYTES >> 20))
-            if not file.read(1):
-                return raw
+            if sizes.text_size(file, path, MAX_TEXT_BYTES) <= MAX_TEXT_BYTES:
+                file.seek(0)
+                return file.read()
     raise InputError(f"it holds over {MAX_TEXT_BYTES >> 30} GB of text; save it as Parquet")
 
 
@@ -153,7 +163,7 @@ def _split(text: str, separator: str, header: int, width: int) -> tuple[list[pa.
     table = pyarrow.csv.read_csv(
         pa.BufferReader(data),
         pyarrow.csv.ReadOptions(
-            column_names=names, use_threads=False, block_size=min(len(data) + 1, 1 << 26)
+            column_names=names, use_threads=False, block_size=min(len(data) + 1, ROW_BYTES)
         ),
         pyarrow.csv.ParseOptions(
             delimiter=separator,
@@ -190,6 +200,7 @@ def _fit(row: str, number: int, separator: str, width: int) -> list[str]:
 
 def _under_header(cells: list[pa.Array], numbers: np.ndarray) -> pd.DataFrame:
     """Name the columns by their first cell; drop empty rows and repeats of the header."""
+    sizes.refuse_long_cells(cells, numbers)
     names = [column[0].as_py().strip() for column in cells]
     kept = {
         at: name or f"column {at + 1}"

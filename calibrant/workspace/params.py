@@ -8,8 +8,9 @@ from ruamel.yaml import YAML, YAMLError
 
 from calibrant.atomic import replacing
 from calibrant.errors import InputError
+from calibrant.limits import NESTING
 from calibrant.tasks.settings import Params
-from calibrant.tasks.settings.file import PARAMS, read_yaml, validate, write_yaml
+from calibrant.tasks.settings.file import PARAMS, read_yaml, refuse_vast_yaml, validate, write_yaml
 
 
 def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
@@ -18,7 +19,10 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise InputError(f"--set takes KEY=VALUE, such as select.alpha=0.1, not {key}.")
+        if key.count(".") >= NESTING:
+            raise InputError(f"A key of --set is nested deeper than the limit of {NESTING} levels.")
         try:
+            refuse_vast_yaml(text, f"The value given for {key}")
             changes[key.strip()] = YAML(typ="safe").load(text)
         except YAMLError:
             raise InputError(f"The value given for {key} is not valid YAML.") from None

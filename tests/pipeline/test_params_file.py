@@ -83,3 +83,29 @@ def test_a_date_is_stored_as_text_whether_set_or_typed(params_file):
     quote_dates()
     assert read_yaml(params_file)["holdout"]["cutoff"] == "2026-01-31"
     assert load_params() == typed
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"),
+    [
+        ("[" * 5000 + "]" * 5000, "50 levels"),
+        ("- " * 5000 + "1", "50 levels"),
+        ("&loop [*loop]", "50 levels"),
+        ("[&a0 [], " + "".join(f"&a{n + 1} [*a{n}], " for n in range(5000)) + "]", "50 levels"),
+        ("[&a0 [], " + "".join(f"&a{n + 1} [*a{n}, *a{n}], " for n in range(40)) + "]", "100,000"),
+    ],
+    ids=["brackets", "dashes", "endless", "deep aliases", "wide aliases"],
+)
+def test_yaml_past_the_limits_is_refused(params_file, text, limit):
+    params_file.write_text(text)
+    with pytest.raises(InputError, match=f"limit of {limit}"):
+        load_params()
+    with pytest.raises(InputError, match=f"limit of {limit}"):
+        parse_assignments([f"seed={text}"])
+
+
+def test_the_nesting_limit_is_exact_and_holds_for_keys():
+    assert parse_assignments(["seed=" + "[" * 50 + "]" * 50])
+    for assignment in ("seed=" + "[" * 51 + "]" * 51, "a." * 5000 + "a=1"):
+        with pytest.raises(InputError, match="limit of 50 levels"):
+            parse_assignments([assignment])
