@@ -10,7 +10,7 @@ import pandas as pd
 
 from calibrant.alignment.criterion import Criterion, Reading, abnormal, missed
 from calibrant.alignment.gates import gate
-from calibrant.alignment.lexical import Words, words
+from calibrant.alignment.lexical import Words, ascii_words, words
 from calibrant.alignment.phrasing import Phrasing
 from calibrant.alignment.uncertainty import (
     UNCERTAINTY_FEATURES,
@@ -57,10 +57,12 @@ class Drafting:
     max_repetition: float
     criterion: Criterion
     phrasing: Phrasing = field(default_factory=Phrasing)
+    a_to_z: bool = False  # the words that scorers stored in format 1 were calibrated with
 
     def describe(self, samples: Samples) -> pd.DataFrame:
         """A row for each study: DRAFT_COLUMNS, then features. `gate` is "" unless it is barred."""
-        tokens = [[words(text) for text in texts] for texts in samples.texts]
+        split = ascii_words if self.a_to_z else words
+        tokens = [[split(text) for text in texts] for texts in samples.texts]
         gates = self._gates(samples, tokens)
         per_token = np.nan_to_num(samples.log_likelihoods) / np.maximum(samples.n_tokens, 1)
         read = Reading.of(chain.from_iterable(samples.texts), samples.labels)

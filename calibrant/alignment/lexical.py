@@ -1,17 +1,54 @@
-"""How alike texts are, word by word. Words and ROUGE-L are those of `rouge-score`, unstemmed."""
+"""How alike texts are, word by word. On plain English, as by `rouge-score`, unstemmed."""
 
+import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
+import regex
 from rouge_score.tokenize import NON_ALPHANUM_RE
 
 Words = Sequence[str]
+LONGEST_WORD = 40  # characters
 _BLANKS = NON_ALPHANUM_RE.sub(lambda run: " " * len(run[0]), "".join(map(chr, range(256)))).encode()
+_ASCII_SIGN = re.compile(r"[<=>+$%]|-\.?\d")
+# Scripts that put no spaces between words. Line_Break=SA is Thai, Lao, Khmer and their like.
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}]"
+_WORD = regex.compile(
+    rf"""
+      [{_UNSPACED}&&[\p{{L}}\p{{N}}]] \p{{M}}*
+    | (?: [[\p{{L}}\p{{N}}]--{_UNSPACED}] \p{{M}}* )+
+    | (?<! [[\p{{L}}\p{{N}}\-]--{_UNSPACED}] ) - (?= \.?\d )  # a minus, not a hyphen
+    | [[\p{{Sm}}\p{{Sc}}\p{{So}}%]--[|~]]+
+    """,
+    regex.VERSION1 | regex.VERBOSE,
+)
 
 
 def words(text: str) -> list[str]:
+    """What is compared. A run too long to be a word is spelled out, so that a loop in it shows."""
+    found = whole_words(text)
+    if max(map(len, found), default=0) <= LONGEST_WORD:
+        return found
+    return [part for word in found for part in (word if _runs_on(word) else [word])]
+
+
+def whole_words(text: str) -> list[str]:
+    """Words of any script and signs such as `<`, without case. In a script without spaces, each
+    character is a word."""
+    if text.isascii() and not _ASCII_SIGN.search(text):
+        return ascii_words(text)
+    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-"))
+
+
+def ascii_words(text: str) -> list[str]:
     """What the tokenizer of `rouge-score` gives, by a table instead of three passes of regexes."""
     return text.lower().encode("ascii", "replace").translate(_BLANKS).decode().split()
+
+
+def _runs_on(word: str) -> bool:
+    """A long row of signs is a ruled line."""
+    return len(word) > LONGEST_WORD and word[0].isalnum()
 
 
 def jaccard(studies: Sequence[Sequence[Words]]) -> np.ndarray:

@@ -15,14 +15,14 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.alignment.lexical import words
+from calibrant.alignment.lexical import whole_words
 
 MOST_REPORTS = 20_000
 FEWEST_REPORTS = 5  # that hold a word, before its place among others is judged
 ODDS = 100  # how much better chance must explain an order than the reports do
 NOVEL_REPORTS = 0.02  # the share of real reports that have too many new words
 _END = 0  # stands before and after each sentence
-_SENTENCE = re.compile(r"[.!?](?!\d)")
+_SENTENCE = re.compile(r"[.!?](?!\d)|[\u3002\uff01\uff1f]")
 
 Pair = tuple[int, int]
 
@@ -96,10 +96,15 @@ class Phrasing:
 
 
 def _sentences(text: str) -> list[list[int]]:
-    """Numbers are left out: each measurement is a new one."""
-    sentences = (filter(str.isalpha, words(sentence)) for sentence in _SENTENCE.split(text))
+    """Numbers and signs are left out: each measurement is a new one."""
+    sentences = (filter(_is_spelled, whole_words(sentence)) for sentence in _SENTENCE.split(text))
     hashed = ([zlib.crc32(word.encode()) for word in sentence] for sentence in sentences)
     return [[_END, *sentence, _END] for sentence in hashed if sentence]
+
+
+def _is_spelled(word: str) -> bool:
+    """Letters, with the marks that some scripts put on them."""
+    return word.isalpha() or (word[0].isalpha() and not any(map(str.isdigit, word)))
 
 
 def _novelty(sentences: list[list[int]], known: frozenset[int]) -> float:

@@ -95,6 +95,7 @@ class Scorer:
             "drafting": {
                 "choice": drafting.choice,
                 "max_repetition": drafting.max_repetition,
+                "a_to_z": drafting.a_to_z,
                 "criterion": asdict(drafting.criterion),
             },
             "columns": self.inputs.columns,
@@ -112,6 +113,7 @@ class Scorer:
             stored["drafting"]["criterion"]["invent_no_pathology"] = False
             if stored["drafting"]["choice"] == "consensus":
                 stored["drafting"]["choice"] = PLAIN_CONSENSUS
+            stored["drafting"]["a_to_z"] = True
             stored["probed"] = list(COUNTS) if stored["probe"] else []
             stored["phrasing"] = Phrasing().to_json()
         criterion = Criterion(**stored["drafting"].pop("criterion"))

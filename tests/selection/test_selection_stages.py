@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -87,6 +88,19 @@ def test_the_stored_scorer_gives_new_studies_the_same_scores(workspace, run, pre
     test = scored[scored["split"] == "test"]
     auc = json.loads((workspace / "data/metrics/fit.json").read_text())["test_auc"]
     assert 0.75 < auc == pytest.approx(roc_auc_score(test["aligned"], test["score"].clip(-1)))
+
+
+def test_a_scorer_of_format_1_keeps_its_words_even_when_saved_again(finished, tmp_path):
+    path = tmp_path / "scorer.json"
+    content = json.loads((finished / "data/fit/scorer.json").read_text())
+    assert content["drafting"].pop("a_to_z") is False
+    path.write_text(json.dumps(content | {"format": 1}))
+    Scorer.load(path).save(path)
+    _, samples = next(stored.sample_batches(finished / "data"))
+    greek = replace(samples, texts=[["καρδιά"] * len(texts) for texts in samples.texts])
+    old, new = (Scorer.load(file).drafting for file in (path, finished / "data/fit/scorer.json"))
+    assert (new.describe(greek)["Deg Jaccard"] == 0).all()
+    assert (old.describe(greek)["Deg Jaccard"] > 0).all()
 
 
 def test_barred_drafts_never_pass_even_if_all_are_aligned(workspace, run):
