@@ -1,6 +1,5 @@
 """What the columns of a user's two tables hold: scores or features, patients and strata."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -23,14 +22,6 @@ from calibrant.tables.columns import (
 PATIENT = (*COHORT_PATIENT, "group", "group_id")
 STRATUM = ("stratum", "strata")
 RESULTS = ("p_value", "selected")
-# An id or a row number says which table a row came from, and must not be learned from.
-_IDENTIFIER = re.compile(
-    r"(?i:(.*[\W_])?(id|uid|index|idx|date|time|timestamp)"
-    r"|study|accession.*|row|#|(column|unnamed:) \d+)"
-    r"|.*[a-z](Id|ID|UID)"
-)
-_NUMBER = r"[^\w\s]?\s?([\d.,][\d.,]*([^\w:/-]\d{3}[\d.,]*)*(e[-+]?\d+)?|inf(inity)?)\s?[%)]?"
-_ROWS_TO_JUDGE = 1000
 
 
 @dataclass(frozen=True)
@@ -49,7 +40,7 @@ class Columns:
         patient: str | None = None,
         stratum: str | None = None,
     ) -> "Columns":
-        """Names that aren't given are looked for among the usual ones."""
+        """Roles come from names alone: those given, or else the usual ones."""
         if labelled.empty:
             raise InputError(f"{table_name(labelled)} has no rows")
         patient = require_column(labelled, patient) if patient else find_column(labelled, *PATIENT)
@@ -60,20 +51,10 @@ class Columns:
             return cls(features, False, patient, stratum)
         if find_column(labelled, "score") or find_column(candidates, "score"):
             return cls(["score"], True, patient, stratum)
-        names = ["aligned", "split", *RESULTS, *PATIENT, *filter(None, (patient, stratum))]
-        reserved = {find_column(labelled, name) for name in names}
-        features = [
-            column
-            for column in labelled.columns
-            if column not in reserved
-            and not _IDENTIFIER.fullmatch(column)
-            and _is_numeric(labelled, column)
-        ]
-        if not features:
-            raise InputError(
-                f"{table_name(labelled)} has no 'score' column and no numeric features"
-            )
-        return cls(features, False, patient, stratum)
+        raise InputError(
+            f"{table_name(labelled)} has no 'score' column. To fit a score, name the columns to "
+            "learn from with --features."
+        )
 
     def values(self, table: pd.DataFrame) -> np.ndarray:
         """Scores, (n, 1), or features, (n, k)."""
@@ -85,7 +66,7 @@ class Columns:
         return values
 
     def patients(self, table: pd.DataFrame) -> pd.Series | None:
-        column = self.patient and find_column(table, self.patient, *PATIENT)
+        column = find_column(table, *filter(None, [self.patient]), *PATIENT)
         if not column:
             return None
         keys = patient_keys(texts(table, column))
@@ -99,10 +80,3 @@ class Columns:
         names = texts(table, column).str.normalize("NFKC").str.lower().str.removesuffix(".0")
         refuse_cells(table, column, names == "", "the stratum is missing")
         return names.to_numpy()
-
-
-def _is_numeric(table: pd.DataFrame, column: str) -> bool:
-    """Mostly numbers: one mistyped cell is then an error, not a feature dropped in silence."""
-    cells = texts(table[[column]][:_ROWS_TO_JUDGE], column).str.lower()
-    cells = cells[~cells.isin(MISSING)]
-    return len(cells) > 0 and cells.str.fullmatch(_NUMBER).mean() > 0.5

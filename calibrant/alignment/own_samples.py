@@ -83,7 +83,8 @@ def read_samples(table: pd.DataFrame) -> pd.DataFrame:
     refuse_cells(table, study, samples["study_id"] == "", "the study is missing")
     samples["log_likelihood"] = _log_likelihoods(table)
     samples["n_tokens"] = samples["text"].str.count(r"\S+").astype(np.int32)
-    samples["finished"] = True
+    finished = find_column(table, "finished")
+    samples["finished"] = flags(table, finished) if finished else True
     if order := find_column(table, "sample"):
         samples = samples.iloc[np.argsort(numbers(table, [order])[:, 0], kind="stable")]
     samples.insert(1, "sample", samples.groupby("study_id").cumcount())

@@ -10,7 +10,7 @@ import pandas as pd
 from calibrant.alignment.own_columns import RESULTS, Columns
 from calibrant.alignment.splits import half_of_patients, refuse_shared_patients
 from calibrant.conformal.certify import certify_threshold
-from calibrant.conformal.selection import select
+from calibrant.conformal.selection import Selection, select
 from calibrant.conformal.selection_summary import shortfalls
 from calibrant.errors import InputError
 from calibrant.tables.columns import (
@@ -20,6 +20,13 @@ from calibrant.tables.columns import (
     require_column,
     table_name,
     texts,
+)
+
+TRAINING = ("training", "train", "tuning", "tune")
+CALIBRATION = ("calibration", "calibrate")
+UNLIMITED = (
+    "The candidates have no patient column, so the guarantee fails if a few patients have very "
+    "many of them. Add the column."
 )
 
 
@@ -56,17 +63,20 @@ def select_rows(
 
     # The score has seen these patients' labels, so they aren't like the calibration patients.
     fresh = np.ones(len(candidates), bool)
-    if names is not None and trains.any() and (theirs := columns.patients(candidates)) is not None:
+    theirs = columns.patients(candidates)
+    if names is not None and theirs is not None:
         fresh = ~theirs.isin(names[trains]).to_numpy()
     if not fresh.all():
         notes.append(f"Candidates not passed because their patient trained: {(~fresh).sum():,}.")
+    if theirs is None and patients.max() + 1 < len(patients):
+        notes.append(UNLIMITED)
 
     known_strata, new_strata = columns.strata(labelled), columns.strata(candidates)
-    calibration = _Rows(known, None if known_strata is None else known_strata[~trains])
-    batch = _Rows(new[fresh], None if new_strata is None else new_strata[fresh])
+    calibration = _Rows(known, _among(known_strata, ~trains), patients[~trains])
+    batch = _Rows(new[fresh], _among(new_strata, fresh), _among(theirs, fresh))
     p_values, selected = np.ones(len(candidates)), np.zeros(len(candidates), np.int8)
     p_values[fresh], selected[fresh], reasons = _decide(
-        calibration, aligned[~trains], patients[~trains], batch, options, 1 - trains.mean()
+        calibration, aligned[~trains], batch, options, 1 - trains.mean()
     )
     headline = f"{selected.sum():,} of {len(selected):,} passed at alpha {options.alpha:g}."
     return candidates.assign(p_value=p_values, selected=selected), [headline, *notes, *reasons]
@@ -76,12 +86,16 @@ def select_rows(
 class _Rows:
     scores: np.ndarray
     strata: np.ndarray | None
+    patients: np.ndarray | None
+
+
+def _among(values: np.ndarray | pd.Series | None, rows: np.ndarray) -> np.ndarray | None:
+    return None if values is None else np.asarray(values)[rows]
 
 
 def _decide(
     calibration: _Rows,
     aligned: np.ndarray,
-    patients: np.ndarray,
     batch: _Rows,
     options: Options,
     calibration_share: float,
@@ -91,21 +105,24 @@ def _decide(
         aligned,
         batch.scores,
         options.alpha,
-        patients,
+        calibration.patients,
+        candidate_groups=batch.patients,
         calibration_strata=calibration.strata,
         strata=batch.strata,
         break_ties=options.seed if options.break_ties else None,
     )
-    reasons = shortfalls(selection, calibration_share)
+    notes = _limit_note(selection)
     if options.delta is None:
-        return selection.p_values, selection.selected, reasons
-    evidence = calibration.scores, aligned, options.alpha, options.delta, patients
+        notes += shortfalls(selection, calibration_share)
+        return selection.p_values, selection.selected, notes
+    evidence = calibration.scores, aligned, options.alpha, options.delta, calibration.patients
+    limit = selection.most_studies
     thresholds: dict[Hashable, float] = (
-        {None: certify_threshold(*evidence)}
+        {None: certify_threshold(*evidence, most_studies=limit)}
         if calibration.strata is None
-        else certify_threshold(*evidence, strata=calibration.strata)
+        else certify_threshold(*evidence, strata=calibration.strata, most_studies=limit)
     )
-    passes, notes = np.zeros(len(batch.scores), bool), []
+    passes = np.zeros(len(batch.scores), bool)
     for stratum, (_, places) in selection.batches.items():
         threshold = thresholds.get(stratum, math.inf)
         passes[places] = (batch.scores[places] >= threshold) & (threshold < math.inf)
@@ -115,7 +132,16 @@ def _decide(
         notes.append(
             f"Certified threshold{'' if stratum is None else f' for {stratum!r}'}: {found}"
         )
-    return selection.p_values, passes, notes
+    return selection.p_values, passes & ~selection.over_limit, notes
+
+
+def _limit_note(selection: Selection) -> list[str]:
+    if selection.most_studies is None:
+        return []
+    return [
+        f"Each patient's first rows count, up to {selection.most_studies:,}, in both tables. "
+        f"Candidates over that limit, and not passed: {selection.over_limit.sum():,}."
+    ]
 
 
 def _training_rows(
@@ -125,8 +151,12 @@ def _training_rows(
     column = find_column(labelled, "split")
     if column is not None:
         splits = texts(labelled, column).str.lower()
-        refuse_cells(labelled, column, splits == "", "expected training or calibration")
-        trains = splits.str.match("train|tun|fit").to_numpy(bool)
+        fault = (
+            f"expected one of {', '.join(TRAINING + CALIBRATION)}. Only the last two calibrate; "
+            "rename the column if it isn't this split"
+        )
+        refuse_cells(labelled, column, ~splits.isin(TRAINING + CALIBRATION), fault)
+        trains = splits.isin(TRAINING).to_numpy(bool)
         if trains.all():
             raise InputError(f"{table_name(labelled)}, column {column!r}: no row calibrates")
         if trains.any():

@@ -8,13 +8,13 @@ from calibrant.errors import InputError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("calibration", type=Path, help="a table with `aligned`, and `score` or feature columns")
+    add("calibration", type=Path, help="a table with `aligned`, and `score` or the --features")
     add("candidates", type=Path, help="the same without `aligned`")
     add("--alpha", type=float, default=0.1, help="the false discovery rate to hold (default: 0.1)")
     add("--out", type=Path, required=True, help="the candidates, plus `p_value` and `selected`")
     add("--patient", metavar="COLUMN", help="default: patient, patient_id, subject_id or group")
     add("--strata", metavar="COLUMN", help="control each value apart (default: stratum)")
-    add("--features", nargs="+", metavar="COLUMN", help="default: numeric columns that aren't ids")
+    add("--features", nargs="+", metavar="COLUMN", help="fit a score on these, in place of `score`")
     predictors = ["logistic", "forest", "xgboost", "auto"]
     add("--predictor", choices=predictors, default="logistic", help="to fit on the features")
     rule = parser.add_mutually_exclusive_group().add_argument

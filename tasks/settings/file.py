@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, YAMLError, events
 from ruamel.yaml.error import MarkedYAMLError
 
 from calibrant.atomic import replacing
 from calibrant.errors import InputError
+from calibrant.limits import NESTING, YAML_VALUES
 from calibrant.tasks.settings import Params
 
 PARAMS = Path("params.yaml")
@@ -19,12 +20,42 @@ PARAMS = Path("params.yaml")
 def read_yaml(path: Path) -> Any:
     """The file's content, which keeps its comments for writing back."""
     try:
-        return _yaml().load(path.read_text(encoding="utf-8"))
+        text = path.read_text(encoding="utf-8")
+        refuse_vast_yaml(text, str(path))
+        return _yaml().load(text)
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8, which DVC needs: save it as UTF-8.") from None
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1
         raise InputError(f"{path}, line {line}, is not valid YAML: {error.problem}.") from None
+    except YAMLError:
+        raise InputError(f"{path} is not valid YAML: it holds control characters.") from None
+
+
+def refuse_vast_yaml(text: str, name: str) -> None:
+    """Measure it from the parser's events, without recursion. An alias counts as what it names."""
+    named: dict[str | None, tuple[int, int]] = {}  # by anchor: levels, values
+    # For each open list or mapping: its anchor, the values before it, the deepest level in it.
+    opened: list[tuple[str | None, int, int]] = []
+    values = 0
+    for event in YAML().parse(text):
+        levels, more = 0, 1
+        if isinstance(event, events.CollectionStartEvent):
+            opened.append((event.anchor, values, 0))
+            named[event.anchor] = NESTING, 0  # inside itself, it is endless
+        elif isinstance(event, events.CollectionEndEvent):
+            anchor, before, deepest = opened.pop()
+            levels, more = deepest - len(opened), 0
+            named[anchor] = levels, values - before
+        elif isinstance(event, events.AliasEvent):
+            levels, more = named.get(event.anchor, (0, 1))
+        values, depth = values + more, len(opened) + levels
+        if depth > NESTING:
+            raise InputError(f"{name} is nested deeper than the limit of {NESTING} levels.")
+        if values > YAML_VALUES:
+            raise InputError(f"{name} holds more than the limit of {YAML_VALUES:,} values.")
+        if opened:
+            opened[-1] = (*opened[-1][:2], max(opened[-1][2], depth))
 
 
 def write_yaml(content: Any, path: Path, header: str = "") -> None:

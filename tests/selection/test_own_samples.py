@@ -33,6 +33,14 @@ def test_held_out_studies_are_kept_in_their_order_and_the_rest_counted(imported)
     assert counts == {"studies": 2, "studies_not_held_out": 1, "held_out_without_samples": 1}
 
 
+def test_an_unfinished_draft_is_marked_for_the_gate(imported):
+    samples, _ = imported(TABLE.assign(Finished=["FALSE", "yes", "1", "0", "1", "1"]))
+    assert samples["finished"].tolist() == [True, False, False, True]
+    assert imported(TABLE)[0]["finished"].all()
+    with pytest.raises(ValueError, match="'finished', row 2"):
+        imported(TABLE.assign(finished="length"))
+
+
 def test_a_sample_column_orders_them(imported):
     samples, _ = imported(TABLE.assign(sample=[2, 1, 1, 2, 1, 2]))
     assert samples["text"].tolist()[2:] == ["Mild edema is seen.", "Clear lungs."]

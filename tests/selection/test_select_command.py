@@ -19,6 +19,7 @@ def rows(size, seed):
 
 KNOWN, TRUTH = rows(600, 0), rows(200, 1)
 NEW = TRUTH.drop(columns="aligned")
+FEATURES = ["--features", "margin", "noise"]
 
 
 def as_features(table):
@@ -44,7 +45,14 @@ def command(tmp_path, capsys):
 
 def test_it_equals_the_library_and_finds_the_patients(command):
     table, said = command(KNOWN, NEW)
-    expected = select(KNOWN["score"], KNOWN["aligned"], NEW["score"], 0.1, KNOWN["Patient ID"])
+    expected = select(
+        KNOWN["score"],
+        KNOWN["aligned"],
+        NEW["score"],
+        0.1,
+        KNOWN["Patient ID"],
+        candidate_groups=NEW["Patient ID"],
+    )
     assert list(table.columns) == [*NEW.columns, "p_value", "selected"]
     assert table["p_value"].tolist() == expected.p_values.tolist()
     assert table["selected"].tolist() == expected.selected.tolist()
@@ -79,14 +87,30 @@ def test_strata_are_controlled_apart(command):
 
 def test_delta_decides_by_the_certified_threshold(command):
     threshold = certify_threshold(KNOWN["score"], KNOWN["aligned"], 0.1, 0.05, KNOWN["Patient ID"])
-    table, said = command(KNOWN, NEW, "--delta", "0.05")
+    table, said = command(KNOWN, NEW[["score"]], "--delta", "0.05")
     assert table["selected"].tolist() == (NEW["score"] >= threshold).tolist()
+    assert "The candidates have no patient column" in said
     assert str(threshold) in said and table["selected"].any()
 
 
+@pytest.mark.parametrize("options", [[], ["--delta", "0.1"]], ids=["BH", "threshold"])
+def test_only_a_patients_first_rows_count_on_both_sides(command, options):
+    pairs = KNOWN.assign(**{"Patient ID": np.arange(600) // 2})
+    later = pd.DataFrame({"score": [9] * 100, "aligned": 0, "Patient ID": 0})
+    new = pd.DataFrame({"score": [9] * 30, "patient": ["frequent"] * 10 + list("abcdefghij") * 2})
+    table, said = command(pd.concat([pairs, later]), new, *options)
+    assert table["selected"].tolist() == [1] * 2 + [0] * 8 + [1] * 20
+    assert "up to 2, in both tables" in said and "not passed: 8." in said
+
+
+def test_patients_may_repeat_only_as_far_as_calibration_shows(command):
+    new = pd.DataFrame({"score": [9] * 3, "patient": ["a", "a", "b"]})
+    assert command(KNOWN[["score", "aligned"]], new)[0]["selected"].tolist() == [1, 0, 1]
+
+
 @pytest.mark.parametrize("predictor", ["logistic", "forest", "xgboost", "auto"])
-def test_features_are_fitted_without_the_ids(command, predictor):
-    table, said = command(as_features(KNOWN), as_features(NEW), "--predictor", predictor)
+def test_only_the_named_features_are_fitted(command, predictor):
+    table, said = command(as_features(KNOWN), as_features(NEW), *FEATURES, "--predictor", predictor)
     passed = TRUTH["aligned"][table["selected"].to_numpy(bool)]
     assert len(passed) > 60 and passed.mean() > 0.8
     assert "with: margin, noise." in said
@@ -96,7 +120,7 @@ def test_features_are_fitted_without_the_ids(command, predictor):
 @pytest.mark.parametrize("predictor", ["logistic", "auto"])
 def test_training_rows_of_one_kind(command, aligned, predictor):
     known = as_features(KNOWN).assign(aligned=aligned)
-    table, said = command(known, as_features(NEW), "--predictor", predictor)
+    table, said = command(known, as_features(NEW), *FEATURES, "--predictor", predictor)
     assert (table["selected"] == aligned).all() and "all scores are equal" in said
 
 
@@ -116,13 +140,16 @@ def test_when_nothing_passes_it_says_why(command):
 
 
 def test_no_candidates(command):
-    assert command(as_features(KNOWN), as_features(NEW)[:0])[0].empty
+    assert command(as_features(KNOWN), as_features(NEW)[:0], *FEATURES)[0].empty
 
 
 @pytest.mark.parametrize(
     ("known", "new", "options", "message"),
     [
         (KNOWN.assign(split=["train", "calibration"] * 300), NEW, [], "both calibration and train"),
+        (KNOWN.assign(split=["trn", "cal"] * 300), NEW, [], "one of training, train, tuning"),
+        (KNOWN.assign(split=["calibration", "SECRET"] * 300), NEW, [], "'split', row 3"),
+        (as_features(KNOWN), as_features(NEW), [], "with --features"),
         (KNOWN.drop(columns="aligned"), NEW, [], "no column named 'aligned'"),
         (KNOWN, NEW.drop(columns="score"), [], "new.csv has no column named 'score'"),
         (KNOWN, NEW.assign(score=["SECRET", *NEW["score"][1:]]), [], "row 2"),
@@ -132,8 +159,8 @@ def test_no_candidates(command):
         (KNOWN[:0], NEW, [], "no rows"),
         (KNOWN, NEW, ["--patient", "who"], "no column named 'who'"),
         (KNOWN, NEW, ["--alpha", "5"], "between 0 and 1"),
-        (as_features(KNOWN).assign(noise=["x", *range(599)]), as_features(NEW), [], "row 2"),
-        (as_features(KNOWN), as_features(NEW).assign(noise=np.inf), [], "infinite"),
+        (as_features(KNOWN).assign(noise=["x", *range(599)]), as_features(NEW), FEATURES, "row 2"),
+        (as_features(KNOWN), as_features(NEW).assign(noise=np.inf), FEATURES, "infinite"),
     ],
 )
 def test_bad_input_gets_one_message(command, known, new, options, message):

@@ -7,16 +7,51 @@ from rouge_score.tokenize import tokenize
 
 from calibrant import uncertainty_features
 from calibrant.alignment.gates import gate
-from calibrant.alignment.lexical import words
+from calibrant.alignment.lexical import ascii_words, words
 from calibrant.alignment.own_drafts import select_drafts
+from calibrant.alignment.splits import half_of_patients
 
-VOCABULARY = ["no", "Effusion,", "left", "lung.", "T8", "is\nclear", "é", ""]
+VOCABULARY = ["no", "Effusion,", "left", "lung.", "T8", "is\nclear", "5-mm", ""]
 TEXTS = st.lists(st.sampled_from(VOCABULARY), max_size=80).map(" ".join)
 
 
 @given(st.text())
-def test_words_are_those_of_rouge_score(text):
+def test_the_words_of_format_1_are_those_of_rouge_score(text):
+    assert ascii_words(text) == tokenize(text, None)
+
+
+@given(st.text("abzAZ019 \n.,;:/()'_", max_size=36))
+def test_plain_english_words_are_those_of_rouge_score(text):
     assert words(text) == tokenize(text, None)
+    assert words(f"{text} T8-9 é") == [*tokenize(text, None), "t8", "9", "é"]
+
+
+@pytest.mark.parametrize(
+    ("text", "other"),
+    [
+        ("Москва", "Казань"),
+        ("Αθήνα", "Πάτρα"),
+        ("東京です", "大阪です"),
+        ("กรุงเทพ", "เชียงใหม่"),
+        ("दिल", "दाल"),
+        ("5 µg", "5 g"),
+        (">5", "<5"),
+        ("≥5", "≤5"),
+        ("-5", "5"),
+        ("$5", "5%"),
+    ],
+)
+def test_equal_texts_are_alike_and_different_ones_are_not(text, other):
+    features = uncertainty_features([[text, text], [text, other]])
+    assert features["Deg Jaccard"][0] == 0 and features["Deg Jaccard"][1] >= 0.5
+
+
+@pytest.mark.parametrize(
+    ("text", "same"),
+    [("ΟΔΌΣ", "οδός"), ("5 \u00b5g", "5 \u03bcg"), ("e\u0301", "é"), ("\u22125", "-5")],
+)
+def test_spellings_of_one_text(text, same):
+    assert words(text) == words(same)
 
 
 @given(
@@ -74,6 +109,12 @@ def test_empty_looping_and_lone_samples_give_finite_features():
         ("The heart is normal and the lungs are clear. " * 2, True, ""),
         ("No effusion. No pneumothorax. No edema. No fracture.", True, ""),
         ("肺野清晰", True, ""),
+        ("胸水は認められません。気胸は認められません。骨折は認められません。", True, ""),
+        ("心臓は正常です" * 6, True, "looping"),
+        ("Сердце не увеличено. " * 6, True, "looping"),
+        ("καρδιά" * 10, True, "looping"),
+        ("normal" * 10, True, "looping"),
+        ("Clear lungs.\n" + "=" * 79, True, ""),
         ("The heart is", False, "cut off"),
     ],
 )
@@ -97,11 +138,14 @@ def test_bad_input_is_named(arguments, message):
         uncertainty_features(*arguments)
 
 
-def test_own_texts_under_an_own_criterion():
+@pytest.mark.parametrize("digits", ["0123456789", "бвгджзиклм"])
+def test_own_texts_under_an_own_criterion(digits):
     rng = np.random.default_rng(0)
     answers = rng.integers(100, size=1200)
     knows = rng.random((1200, 5)) < rng.choice([0.2, 0.95], (1200, 1))
     samples = np.where(knows, answers[:, None], rng.integers(100, size=(1200, 5))).astype(str)
+    script = str.maketrans("0123456789", digits)
+    samples, answers = (np.char.translate(a.astype(str), script) for a in (samples, answers))
     samples[-1] = ""
 
     def criterion(draft, answer):
@@ -111,3 +155,16 @@ def test_own_texts_under_an_own_criterion():
     right = samples[600:, 0] == answers[600:].astype(str)
     assert right[selected].mean() > 0.85 > 0.7 > right.mean()
     assert selected.sum() > 250 and not selected[-1]
+
+
+def test_own_texts_of_frequent_patients_and_of_those_who_trained():
+    sure, unsure = ["a", "a"], ["b", "c"]
+    labelled = [sure, unsure] * 50, ["a"] * 100
+    patients = np.arange(100) // 2
+
+    def passed(new):
+        arguments = *labelled, [sure] * len(new), str.__eq__, 0.2, patients
+        return select_drafts(*arguments, candidate_groups=new).selected
+
+    assert passed([77, 77, 77, 78]).tolist() == [True, True, False, True]
+    assert passed(range(50)).tolist() == (~half_of_patients(patients, 0)[::2]).tolist()
