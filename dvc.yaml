@@ -14,8 +14,10 @@ stages:
       - calibrant/cohorts/demo/wording.py
       - calibrant/cohorts/demo/write.py
       - calibrant/conditions.py
+      - calibrant/limits.py
       - calibrant/tables/layout.py
       - calibrant/tables/read.py
+      - calibrant/tables/sizes.py
       - calibrant/tables/write.py
     params:
       - demo
@@ -47,6 +49,7 @@ stages:
       - calibrant/cohorts/studies.py
       - calibrant/conditions.py
       - calibrant/fingerprint.py
+      - calibrant/limits.py
       - calibrant/shards/cluster.py
       - calibrant/shards/identity.py
       - calibrant/shards/job.py
@@ -57,6 +60,7 @@ stages:
       - calibrant/tables/dates.py
       - calibrant/tables/layout.py
       - calibrant/tables/read.py
+      - calibrant/tables/sizes.py
     params:
       - ingest
       - fingerprints.yaml:
@@ -76,9 +80,11 @@ stages:
       - calibrant/cohorts/holdout.py
       - calibrant/cohorts/patients.py
       - calibrant/cohorts/store.py
+      - calibrant/limits.py
       - calibrant/tables/columns.py
       - calibrant/tables/layout.py
       - calibrant/tables/read.py
+      - calibrant/tables/sizes.py
     params:
       - holdout
       - fingerprints.yaml:
@@ -180,6 +186,7 @@ stages:
       - calibrant/alignment/own_samples.py
       - calibrant/artifacts.py
       - calibrant/cohorts/store.py
+      - calibrant/limits.py
       - calibrant/models/batching.py
       - calibrant/models/dense.py
       - calibrant/models/generator.py
@@ -202,6 +209,7 @@ stages:
       - calibrant/tables/columns.py
       - calibrant/tables/layout.py
       - calibrant/tables/read.py
+      - calibrant/tables/sizes.py
     params:
       - seed
       - compute.precision
@@ -600,6 +608,7 @@ stages:
         - calibrant/conformal/scores.py
         - calibrant/conformal/sets.py
         - calibrant/conformal/tails.py
+        - calibrant/limits.py
         - calibrant/models/batching.py
         - calibrant/models/classifier.py
         - calibrant/models/classifier_sources.py
@@ -608,6 +617,7 @@ stages:
         - calibrant/tables/columns.py
         - calibrant/tables/layout.py
         - calibrant/tables/read.py
+        - calibrant/tables/sizes.py
         - calibrant/tasks/settings/sets.py
       params:
         - seed
