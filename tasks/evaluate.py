@@ -1,6 +1,7 @@
 """Test one run's sets on its other rows, and repeat the ConfTS paper's experiments."""
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -21,7 +22,7 @@ def run(params: Params, name: str) -> None:
     sets, share = PredictionSets.load(f"data/calibrate/{name}.json"), params.sets.calibration_share
 
     _, test = sample.split(share, params.seed)
-    tested = measure(sets.predict(test.logits), test.labels, sets.alpha) | {
+    tested = measure(test.predict(sets), test.labels, sets.alpha) | {
         "accuracy": (test.logits.argmax(axis=1) == test.labels).mean(),
         "score": sets.score_,
         "temperature": sets.temperature_,
@@ -36,7 +37,8 @@ def run(params: Params, name: str) -> None:
         [record for number in numbers for record in run_trial(sample, shifted, sets, share, number)]
     )
 
-    context = {"settings": sets.get_params(), "grouped": sample.groups is not None}
+    context: dict[str, Any] = {"settings": sets.get_params(), "grouped": sample.groups is not None}
+    context |= {"most_studies": sets.most_studies_, "over_limit": int(test.over_limit(sets).sum())}
     write_json(tested | context | read_json(source / "images.json"), out / "tested.json")
     write_parquet(trials, out / "trials.parquet")
     write_metrics(tested | as_metrics(trials), Path(f"data/metrics/evaluate_{name}.json"))

@@ -16,7 +16,8 @@ def run(params: Params, name: str) -> None:
     if entry.has_logits:
         if Path(entry.data).is_dir():
             raise InputError(f"sets.runs.{name}.data is a folder, so the run needs a model.")
-        write_sample(sample := read_labelled(Path(entry.data)), out / LOGITS)
+        sample = read_labelled(Path(entry.data), classes=entry.classes)
+        write_sample(sample, out / LOGITS)
         if entry.shifted:
             write_sample(read_labelled(Path(entry.shifted), like=sample), out / SHIFTED)
     else:

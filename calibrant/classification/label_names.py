@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from calibrant.conformal.inputs import is_number
 from calibrant.errors import InputError
 
 
@@ -18,11 +19,13 @@ def output_columns(labels: np.ndarray, classes: Sequence[str] | None, n_outputs:
     """Each label's output: by the model's own class names, by number, or by WordNet id.
 
     A model without class names, given as many folders as it has outputs, takes them in order.
+    Where class names are numbers, a label is never a position.
     """
     distinct, codes = np.unique(labels, return_inverse=True)
     wanted = [_key(label) for label in distinct]
     numbered = any(key.isdecimal() for key in wanted)
-    orders = [classes or [], [str(column) for column in range(n_outputs)]]
+    positions = not any(map(is_number, classes or ()))
+    orders = [classes or [], [str(column) for column in range(n_outputs) if positions]]
     if n_outputs == 1000 and all(re.fullmatch(r"n\d{8}", key) for key in wanted):
         from timm.data import ImageNetInfo
 
@@ -33,9 +36,10 @@ def output_columns(labels: np.ndarray, classes: Sequence[str] | None, n_outputs:
         column = {_key(name): index for index, name in enumerate(order)}
         if all(key in column for key in wanted):
             return np.array([column[key] for key in wanted], dtype=np.intp)[codes]
+    numbers = f"numbers from 0 to {n_outputs - 1}, or ImageNet's WordNet ids"
     raise InputError(
-        f"The data's {len(distinct)} labels don't match the model's {n_outputs} classes. Use "
-        f"numbers from 0 to {n_outputs - 1}, the model's class names, or ImageNet's WordNet ids; "
+        f"The data's {len(distinct)} labels don't match the model's {n_outputs} classes. Use the "
+        f"model's class names, {numbers if positions else 'which are numbers but not positions'}; "
         "or train the model on these classes."
     )
 

@@ -1,13 +1,12 @@
 """Read a classifier's outputs from .npz, .npy or a table."""
 
-import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from calibrant.classification.array_files import read_arrays
 from calibrant.conformal import inputs
 from calibrant.conformal.blocks import Reading, Rows
 from calibrant.conformal.sample import Sample
@@ -25,19 +24,31 @@ class Contents:
     groups: Any = None
     classes: list[str] | None = None
     others: Any = None  # a DataFrame of a table's columns that aren't logits
+    named_probabilities: bool = False
 
 
-def read_labelled(path: Path, group: str | None = None, like: Sample | None = None) -> Sample:
-    """Logits and labels. `group` names the patient column; `like` has the classes to expect."""
-    found = _read(path, True, group, like.classes if like else None)
+def read_labelled(
+    path: Path,
+    group: str | None = None,
+    like: Sample | None = None,
+    classes: list[str] | None = None,
+) -> Sample:
+    """Logits and labels. `group` names the patient column; `classes`, or `like`'s, are expected."""
+    classes = like.classes if like else classes
+    found = _read(path, True, group, classes)
+    if found.named_probabilities and inputs.probability_total(found.logits) is None:
+        raise InputError(
+            f"{path.name}: the values are named as probabilities, but a row's don't sum to 1. Give "
+            "one for each class and nothing else; or, if they are logits, name them so."
+        )
     if like and (count := found.logits.shape[1]) != (wanted := like.logits.shape[1]):
         raise InputError(f"{path.name} has {count} classes, but the run's data has {wanted}.")
-    return Sample(found.logits, found.labels, found.groups, found.classes)
+    return Sample(found.logits, found.labels, found.groups, found.classes or classes)
 
 
-def read_new(path: Path, classes: list[str] | None) -> Contents:
+def read_new(path: Path, classes: list[str] | None, group: str | None = None) -> Contents:
     """Logits to make sets for, with the columns in the order of calibration's `classes`."""
-    return _read(path, False, None, classes)
+    return _read(path, False, group, classes)
 
 
 def _read(path: Path, labelled: bool, group: str | None, classes: list[str] | None) -> Contents:
@@ -48,7 +59,7 @@ def _read(path: Path, labelled: bool, group: str | None, classes: list[str] | No
 
         raw = Contents(*read_columns(path, labelled, group, classes))
     try:
-        return _checked(raw, classes)
+        return _checked(raw, classes, labelled)
     except inputs.RowError as error:
         if raw.others is None:
             raise InputError(f"{path.name}: {error}") from None
@@ -57,13 +68,17 @@ def _read(path: Path, labelled: bool, group: str | None, classes: list[str] | No
         raise InputError(f"{path.name}: {error}") from None
 
 
-def _checked(raw: Contents, wanted: list[str] | None) -> Contents:
+def _checked(raw: Contents, wanted: list[str] | None, labelled: bool) -> Contents:
     logits = inputs.as_matrix(raw.logits)
     n_rows, n_classes = logits.shape
     names = inputs.class_names(None, raw.classes, n_classes)
-    numbered = [str(column) for column in range(n_classes)]
-    if names and not wanted and set(names) == set(numbered):
-        wanted = numbered  # 0, 1, 10, 11, 2 is how a sorted header spells 0, 1, 2, ...
+    if wanted and len(wanted) != n_classes:
+        raise InputError(f"There are {n_classes} columns of logits for {len(wanted)} classes.")
+    # A calibration array keeps its order, which new arrays without names will share.
+    header = raw.others is not None and all(str(name).isdecimal() for name in names or ())
+    if names and not wanted and (header or not labelled) and inputs.is_numbering(names):
+        # 0, 1, 10, 11, 2 is how a sorted header spells 0, 1, 2, ...
+        wanted = [names[at] for at in inputs.find_names(range(n_classes), names)]
     if names and wanted and names != wanted:
         logits, names = logits[:, inputs.column_order(names, wanted)], wanted
     Rows(logits, Reading(total=inputs.probability_total(logits))).map(lambda block: None)  # checks
@@ -72,25 +87,23 @@ def _checked(raw: Contents, wanted: list[str] | None) -> Contents:
         labels = inputs.as_vector(raw.labels, "labels", n_rows)
         labels = inputs.label_columns(labels, n_classes, names or wanted)
     if raw.groups is not None:
-        groups = inputs.group_codes(inputs.as_vector(raw.groups, "groups", n_rows))
-    return Contents(logits, labels, groups, names, raw.others)
+        groups = inputs.as_vector(raw.groups, "groups", n_rows)
+        groups = inputs.group_codes(groups) if labelled else groups
+    return Contents(logits, labels, groups, names, raw.others, raw.named_probabilities)
 
 
 def _read_arrays(path: Path, labelled: bool, group: str | None) -> Contents:
-    try:
-        loaded = np.load(path, allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            arrays = {"logits": loaded}
-        else:
-            with loaded:
-                known = {*_ARRAYS, "classes", *(("labels", "groups", group) if labelled else ())}
-                arrays = {name: loaded[name] for name in loaded.files if name in known}
-    except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        cause = getattr(error, "strerror", "it is damaged, or holds Python objects (use dtype=str)")
-        raise InputError(f"{path} can't be read: {cause}.") from None
+    arrays = read_arrays(
+        path, {*_ARRAYS, "classes", "groups", group, "labels" if labelled else None}
+    )
     key = next((name for name in _ARRAYS if name in arrays), "logits")
-    for name in (key, "labels" if labelled else None, group):
+    for name in (key, *(("labels", group) if labelled else ())):
         if name and name not in arrays:
             raise InputError(f"{path.name} has no array named {name!r}.")
-    classes = np.atleast_1d(arrays["classes"]).astype(str).tolist() if "classes" in arrays else None
-    return Contents(arrays[key], arrays.get("labels"), arrays.get(group or "groups"), classes)
+    classes = None
+    if "classes" in arrays:
+        if (count := arrays["classes"].size) > max(arrays[key].shape[1:], default=2):
+            raise InputError(f"{path.name} has {count} class names, and fewer columns of logits.")
+        classes = np.atleast_1d(arrays["classes"]).astype(str).tolist()
+    groups = arrays.get(group or "groups", arrays.get("groups"))
+    return Contents(arrays[key], arrays.get("labels"), groups, classes, None, key != "logits")

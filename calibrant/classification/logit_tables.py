@@ -1,12 +1,17 @@
-"""Tell a table's columns apart: logits, the label, the patient, and the rest."""
+"""Tell a table's columns apart: logits, the label, the patient, and the rest.
+
+Roles come from names alone. By its values, a covariate can't be told from a logit.
+"""
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from calibrant.cohorts.patients import PATIENT, patient_keys
+from calibrant.conformal.inputs import MARKED, find_names, is_number, is_numbering
 from calibrant.errors import InputError
 from calibrant.tables.columns import (
     find_column,
@@ -16,52 +21,54 @@ from calibrant.tables.columns import (
     table_name,
     texts,
 )
-from calibrant.tables.layout import name_key
 from calibrant.tables.read import read_table
 
 LABEL_COLUMNS = ("label", "labels", "true_label", "y_true", "target", "class", "y")
 GROUP_COLUMNS = (*PATIENT, "group", "groups")
 
 _MISSING = ("", "nan", "na", "n/a", "#n/a", "null")  # not "none", which may be a class
-_MARKED = re.compile(r"(?i)(?:logits?|probability|probabilities|proba?s?)(?:[ _.:-]+|(?=\d))(.+)")
 _NOT_A_CLASS = re.compile(
     r"(?i)(.*[ _.-])?(id|index|row|fold|split|pred|predicted|prediction|confidence)"
-    r"|(column|unnamed:) \d+|(?-i:.*[a-z]I[Dd])"
+    r"|(.*[ _.-])?(file|filename|path|image|name)|(column|unnamed:) \d+|(?-i:.*[a-z]I[Dd])"
 )
-_NUMBER = r"(?i)['(]?[-+\u2212]?([\d.,][\d.,'\s]*(e[-+]?\d+)?%?|inf(inity)?|nan)\)?"
+_REMEDY = (
+    "Name each class's column logit_NAME or prob_NAME, or list the columns in --classes (in the "
+    "flow, the run's `classes`). A binary model needs two: 1 - p and p."
+)
+
+
+class Columns(NamedTuple):
+    logits: np.ndarray
+    labels: np.ndarray | None
+    groups: np.ndarray | None
+    classes: list[str]
+    others: pd.DataFrame
+    named_probabilities: bool
 
 
 def read_columns(
     path: Path, labelled: bool, group: str | None, wanted: list[str] | None
-) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None, list[str], pd.DataFrame]:
-    """Logits, labels, groups, class names, and the columns that aren't logits."""
-    table = read_table(path, expect=(*LABEL_COLUMNS, *(wanted or ())))
-    label = None
-    if labelled or not wanted:
-        label = (require_column if labelled else find_column)(table, *LABEL_COLUMNS)
-        group = require_column(table, group) if group else find_column(table, *GROUP_COLUMNS)
-    columns = [name for name in table.columns if name not in (label, group)]
-    classes = {name: match[1] for name in columns if (match := _MARKED.fullmatch(name))}
-    marked = len(classes) > 1
-    if not marked:
-        classes = {name: name for name in columns}
-    if wanted:
-        classes = _known(table, classes, wanted)
-    elif not marked:
-        classes = {name: name for name in columns if _could_be_a_class(table, name)}
+) -> Columns:
+    """`wanted` are the classes, if they are known."""
+    # Never a class's bare name, which a cell of the first row may hold too.
+    marks = [f"{kind}_{wanted[0] if wanted else 0}" for kind in ("logit", "prob")]
+    table = read_table(path, expect=[*marks, *(LABEL_COLUMNS if labelled else ())])
+    label = require_column(table, *LABEL_COLUMNS) if labelled else None
+    labels = filled_texts(table, label) if label else None
+    seen = [] if labels is None else np.unique(labels).tolist()
+    columns = [name for name in table.columns if name != label]
+    classes = _known(table, columns, wanted) if wanted else _found(table, columns, seen)
+    others = table.drop(columns=list(classes))
+    if group and labelled:
+        group = require_column(others, group)
+    else:
+        group = find_column(others, *([group] if group else GROUP_COLUMNS))
+    groups = None
+    if group:
+        groups = read_groups(table, group) if labelled else _new_groups(table, group)
+    probabilities = all(_kind(name) == "p" and name != classes[name] for name in classes)
     logits = numbers(table, list(classes))
-    labels = filled_texts(table, label) if labelled and label else None
-    probabilities = np.allclose(logits[:1000].sum(axis=1), 1, atol=0.02)
-    if not (wanted or marked or probabilities):
-        _refuse_odd_column(table, list(classes), logits)
-        _refuse_spare_column(table, list(classes), labels)
-    return (
-        logits,
-        labels,
-        read_groups(table, group) if labelled and group else None,
-        list(classes.values()),
-        table.drop(columns=list(classes)),
-    )
+    return Columns(logits, labels, groups, list(classes.values()), others, probabilities)
 
 
 def filled_texts(table: pd.DataFrame, column: str) -> np.ndarray:
@@ -76,46 +83,61 @@ def read_groups(table: pd.DataFrame, column: str) -> np.ndarray:
     return patient_keys(pd.Series(filled_texts(table, column))).to_numpy(dtype=str)
 
 
-def _known(table: pd.DataFrame, found: dict[str, str], wanted: list[str]) -> dict[str, str]:
-    exact = {name: column for column, name in found.items()}
-    loose = {name_key(name): column for column, name in found.items()}
-    columns = {exact.get(name) or loose.get(name_key(name), ""): name for name in wanted}
-    if "" in columns:
-        raise InputError(f"{table_name(table)} has no column for the class {columns['']!r}.")
-    return columns
+def _new_groups(table: pd.DataFrame, column: str) -> np.ndarray:
+    """A missing patient is "", and is refused only by sets that limit a patient's rows."""
+    cells = texts(table, column)
+    return patient_keys(cells.mask(cells.str.lower().isin(_MISSING), "")).to_numpy(dtype=str)
 
 
-def _could_be_a_class(table: pd.DataFrame, column: str) -> bool:
-    """Most cells must be numbers: one bad cell is an error to name, not a column of text."""
-    if _NOT_A_CLASS.fullmatch(column):
-        return False
-    cells = table[column].iloc[:20].tolist()
-    return sum(bool(re.fullmatch(_NUMBER, str(cell).strip())) for cell in cells) >= len(cells) / 2
+def _known(table: pd.DataFrame, columns: list[str], wanted: list[str]) -> dict[str, str]:
+    """Each wanted class's column: all of them marked alike, or else all under the bare names."""
+    kinds = [_marked(columns, kind) for kind in "lp"]
+    missing = []
+    for found in (*kinds, {name: name for name in columns}):
+        places, names = find_names(wanted, list(found.values())), list(found)
+        missing.append([name for name, at in zip(wanted, places, strict=True) if at < 0])
+        if not missing[-1]:
+            return {names[at]: name for name, at in zip(wanted, places, strict=True)}
+    lacking = min(missing, key=len)[0]
+    raise InputError(f"{table_name(table)} has no column for the class {lacking!r}.")
 
 
-def _refuse_odd_column(table: pd.DataFrame, columns: list[str], logits: np.ndarray) -> None:
-    """An age or an id among the logits would pass for a class that always wins."""
-    rows = logits[:1000]
-    whole = (rows == rows.round()).all(axis=0) & np.isfinite(rows).all(axis=0)
-    odd = whole & (rows >= 1).any(axis=0)
-    if odd.any() and not whole.all() and len(rows) >= 5:
+def _found(table: pd.DataFrame, columns: list[str], labels: list[str]) -> dict[str, str]:
+    """The class of each column that is marked as one, numbered from 0, or named by a label."""
+    logits, probabilities = (_marked(columns, kind) for kind in "lp")
+    if logits and probabilities and set(logits.values()) != set(probabilities.values()):
+        _refuse_unknown(table, list(min(probabilities, logits, key=len)))
+    if len(marked := max(logits, probabilities, key=len)) > 1:
+        if sum(map(is_number, marked.values())) > 1:  # logit_max is no class beside logit_0
+            named = set(find_names(labels, list(marked.values())))
+            spare = [name for at, name in enumerate(marked) if at not in named]
+            _refuse_unknown(table, [name for name in spare if not is_number(marked[name])])
+        return marked
+    numbered = [name for name in columns if name.isdecimal()]
+    if len(numbered) > 1 and is_numbering(numbered) and all(map(is_number, labels)):
+        return {name: name for name in numbered}
+    named = set(find_names(labels, columns))
+    roles = set(find_names([*LABEL_COLUMNS, *GROUP_COLUMNS], columns)) | named
+    spare = [name for at, name in enumerate(columns) if at not in roles]
+    _refuse_unknown(table, [name for name in spare if not _NOT_A_CLASS.fullmatch(name)])
+    if len(named - {-1}) < 2:
+        raise InputError(f"{table_name(table)} has no columns named as classes. {_REMEDY}")
+    return {name: name for at, name in enumerate(columns) if at in named}
+
+
+def _marked(columns: list[str], kind: str) -> dict[str, str]:
+    matches = (MARKED.fullmatch(name) for name in columns if _kind(name) == kind)
+    return {match[0]: match[2] for match in matches if match}
+
+
+def _kind(marked: str) -> str:
+    """The first letter: l for logits, p for probabilities."""
+    return marked[:1].lower()
+
+
+def _refuse_unknown(table: pd.DataFrame, columns: list[str]) -> None:
+    """Such a column may be a covariate, or a class that no row has."""
+    if columns:
         raise InputError(
-            f"{table_name(table)}: column {columns[odd.argmax()]!r} holds whole numbers, unlike "
-            "the other logits. Remove it, or name the classes' columns logit_NAME."
-        )
-
-
-def _refuse_spare_column(
-    table: pd.DataFrame, columns: list[str], labels: np.ndarray | None
-) -> None:
-    """Where labels are column numbers, a covariate among the logits would shift every class."""
-    numbered = len({re.sub(r"\d+", "#", column) for column in columns}) == 1
-    if labels is None or numbered:
-        return
-    last = pd.to_numeric(pd.Series(np.unique(labels)), errors="coerce").max(skipna=False)
-    if last < len(columns) - 1:
-        raise InputError(
-            f"{table_name(table)} has {len(columns)} numeric columns, but no label is above "
-            f"{last:g}, so some may not be classes. Remove those, or name the classes' columns "
-            "logit_NAME."
+            f"{table_name(table)}: nothing says whether column {columns[0]!r} is a class. {_REMEDY}"
         )

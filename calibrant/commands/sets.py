@@ -2,6 +2,8 @@
 
 import argparse
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, required=True, help="a table with `set` and `set_size`, or .npz")
     add("--wide", action="store_true", help="write a column of 0 and 1 per class, not `set`")
     add("--patient", "--group", metavar="COLUMN", help="default: group, patient or patient_id")
+    add("--classes", type=_names, metavar="A,B", help="the classes' columns, in the labels' order")
     add("--score", type=str.lower, choices=["auto", "aps", "raps", "saps", "lac"])
     add("--scaling", type=str.lower, choices=_SCALINGS, help="default: confts")
     add("--temperature", type=float, help="use this temperature, and tune nothing")
@@ -54,12 +57,19 @@ def run(args: argparse.Namespace) -> None:
     if given.get("scaling") == "none":
         given["scaling"] = None
     saved = args.calibration.suffix.lower() == ".json"
-    fitted = (
-        _load(args.calibration, given) if saved else _fit(args.calibration, args.patient, given)
-    )
-    names = fitted.classes_.astype(str).tolist()
-    new = read_new(args.new, names if fitted.classes_.dtype.kind == "U" else None)
-    sets = fitted.predict(new.logits)
+    with _logged_warnings():
+        fitted = _load(args.calibration, given) if saved else _fit(args, given)
+        names = fitted.classes_.astype(str).tolist()
+        numbered = fitted.classes_.dtype.kind == "i" and names == [*map(str, range(len(names)))]
+        new = read_new(args.new, args.classes if numbered else names, args.patient)
+        sets = fitted.predict(new.logits, new.groups)
+    if new.groups is None and fitted.most_studies_ is not None:
+        log.warning(
+            "%s names no patients, so the guarantee needs each to have at most %d of its rows. "
+            "Add them, or name their column with --patient.",
+            args.new.name,
+            fitted.most_studies_,
+        )
     write_sets(sets, names, new.others, args.out, args.wide)
     if args.save:
         fitted.save(args.save)
@@ -72,16 +82,25 @@ def run(args: argparse.Namespace) -> None:
     )
 
 
-def _fit(path: Path, group: str | None, settings: dict[str, Any]) -> "PredictionSets":
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+@contextmanager
+def _logged_warnings() -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as notes:
+        warnings.simplefilter("always", UserWarning)
+        yield
+    for note in notes:
+        log.warning("%s", note.message)
+
+
+def _fit(args: argparse.Namespace, settings: dict[str, Any]) -> "PredictionSets":
     from calibrant.classification.logit_files import read_labelled
     from calibrant.conformal.sets import PredictionSets
 
-    known = read_labelled(path, group)
-    with warnings.catch_warnings(record=True) as notes:
-        fitted = known.fit(PredictionSets(**settings))
-    for note in notes:
-        log.warning("%s", note.message)
-    return fitted
+    known = read_labelled(args.calibration, args.patient, classes=args.classes)
+    return known.fit(PredictionSets(**settings))
 
 
 def _load(path: Path, settings: dict[str, Any]) -> "PredictionSets":

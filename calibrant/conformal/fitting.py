@@ -11,6 +11,7 @@ import numpy as np
 from calibrant.conformal import confts
 from calibrant.conformal.blocks import Reading, Rows
 from calibrant.conformal.partition import tuning_rows
+from calibrant.conformal.patients import earlier_studies, study_limit
 from calibrant.conformal.quantile import class_thresholds, rows_needed, threshold, threshold_rank
 from calibrant.conformal.rule import Rule, label_scores
 from calibrant.conformal.scaling import TEMPERATURE_LIMITS, fit_temperature, fit_vector
@@ -19,6 +20,9 @@ from calibrant.errors import InputError
 
 SCORES = ("auto", *PENALTIES)
 SCALINGS = ("confts", "temperature", "platt", "vector", "entropy", None)
+
+# A row past the limit costs a full set, so few may be: of the calibration rows, at most 2%.
+_ROWS_WITHIN_LIMIT = 0.98
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,7 @@ class Fit(NamedTuple):
     n_tuning: int
     n_calibration: int
     rare_classes: list[int]
+    most_studies: int | None
 
 
 def fit_rule(
@@ -89,13 +94,33 @@ def fit_rule(
         score = recipe.candidates(float(recipe.temperature or 1))[0]
 
     scores = np.delete(label_scores(score, Rows(matrix, reading), labels), tuning)
+    labels, n_classes, most = np.delete(labels, tuning), matrix.shape[1], None
     groups = None if groups is None else np.delete(groups, tuning)
-    limit: float | np.ndarray
-    if recipe.class_conditional:
-        limit, rare = _by_class(recipe, scores, np.delete(labels, tuning), groups, matrix.shape[1])
-    else:
-        limit, rare = threshold(scores, alpha, groups), []
-    return Fit(Rule(reading, score, limit), len(tuning), len(scores), rare)
+    limit, rare = _calibrate(recipe, scores, labels, groups, n_classes)
+    if groups is not None:
+        most, first = _first_studies(groups)
+        # The guarantee needs the threshold of the first rows. That of all rows is a floor, for
+        # new rows that come without their patients, or in several calls: later ones may be harder.
+        own, few = _calibrate(recipe, scores[first], labels[first], groups[first], n_classes)
+        higher = np.maximum(limit, own)
+        limit = higher if recipe.class_conditional else float(higher)
+        rare = sorted({*rare, *few})
+    if rare and not recipe.pool_rare_classes:
+        warnings.warn(
+            f"{len(rare)} of {n_classes} classes have too few calibration rows for a threshold "
+            f"of their own (each needs {rows_needed(alpha)}), so they are in every set. "
+            "Pooling the rare classes gives smaller sets, without a guarantee for each of them.",
+            stacklevel=3,
+        )
+    return Fit(Rule(reading, score, limit), len(tuning), len(scores), rare, most)
+
+
+def _first_studies(groups: np.ndarray) -> tuple[int, np.ndarray]:
+    """How many rows count for each patient, and which rows those are."""
+    earlier = earlier_studies(groups)
+    usual = int(np.quantile(earlier, _ROWS_WITHIN_LIMIT, method="inverted_cdf")) + 1
+    most = max(study_limit(groups), usual)
+    return most, earlier < most
 
 
 def _tune(recipe: Recipe, rows: Rows, labels: np.ndarray) -> tuple[Reading, Score]:
@@ -115,27 +140,22 @@ def _tune(recipe: Recipe, rows: Rows, labels: np.ndarray) -> tuple[Reading, Scor
     return rows.reading, confts.smallest(scores, rows, labels, recipe.alpha)
 
 
-def _by_class(
+def _calibrate(
     recipe: Recipe,
     scores: np.ndarray,
     labels: np.ndarray,
     groups: np.ndarray | None,
     n_classes: int,
-) -> tuple[np.ndarray, list[int]]:
-    """Each class's threshold, and the classes too rare to have one."""
+) -> tuple[float | np.ndarray, list[int]]:
+    """The threshold or each class's, and the classes too rare to have one."""
+    if not recipe.class_conditional:
+        return threshold(scores, recipe.alpha, groups), []
     limits = class_thresholds(scores, labels, n_classes, recipe.alpha, groups)
     rare = limits == math.inf
     if recipe.pool_rare_classes:
         pool = rare[labels]
         pooled = threshold(scores[pool], recipe.alpha, None if groups is None else groups[pool])
         limits[rare] = pooled if pooled < math.inf else threshold(scores, recipe.alpha, groups)
-    elif rare.any():
-        warnings.warn(
-            f"{rare.sum()} of {n_classes} classes have too few calibration rows for a threshold "
-            f"of their own (each needs {rows_needed(recipe.alpha)}), so they are in every set. "
-            "Pooling the rare classes gives smaller sets, without a guarantee for each of them.",
-            stacklevel=4,
-        )
     return limits, np.flatnonzero(rare).tolist()
 
 

@@ -1,5 +1,6 @@
 """A classifier's outputs and labels, as users have them, checked and turned into arrays."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,12 @@ from calibrant.errors import InputError
 # Saved probabilities are often rounded, or cut to the likeliest classes.
 _LOOSE_SUM, _TIGHT_SUM = 0.2, 1e-5
 _VALUES_TO_INSPECT = 2**18
+
+# A column name that says what it holds, and for which class.
+MARKED = re.compile(r"(?i)(logits?|probability|probabilities|proba?s?)(?:[ _.:-]+|(?=\d))(.+)")
+_OTHER_ROLE = re.compile(r"(?i)(.*[ _.-])?id|labels?|logits?|probability|proba?s?")
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_BOOLEANS = {"false": "0", "true": "1"}
 
 
 def as_array(values: Any) -> np.ndarray:
@@ -49,8 +56,10 @@ def as_vector(values: Any, what: str, n_rows: int) -> np.ndarray:
 
 
 def class_names(logits: Any, classes: Sequence[Any] | None, n_classes: int) -> list[Any] | None:
-    """The names of the columns: those given, or else a DataFrame's."""
-    given = getattr(logits, "columns", None) if classes is None else classes
+    """The names of the columns: those given, or else a table's."""
+    # An Arrow table's `columns` are its values.
+    own = getattr(logits, "column_names", getattr(logits, "columns", None))
+    given = own if classes is None else classes
     if given is None:
         return None
     names = [name.item() if isinstance(name, np.generic) else name for name in given]
@@ -62,9 +71,20 @@ def class_names(logits: Any, classes: Sequence[Any] | None, n_classes: int) -> l
     return names
 
 
+def refuse_other_columns(names: Sequence[Any]) -> None:
+    """Every column of a table given as logits is a class, so none may be named as anything else."""
+    plain = [str(name) for name in names if not MARKED.fullmatch(str(name))]
+    others = plain if len(plain) < len(names) else list(filter(_OTHER_ROLE.fullmatch, plain))
+    if others:
+        raise InputError(
+            f"The logits' column {others[0]!r} isn't named like a class. Leave it out, or name "
+            "every column in `classes`."
+        )
+
+
 def column_order(names: Sequence[Any], wanted: Sequence[Any]) -> list[int]:
     """Where each wanted class stands among `names`."""
-    order = _find(wanted, names)
+    order = find_names(wanted, names)
     if missing := [name for name, at in zip(wanted, order, strict=True) if at < 0]:
         raise InputError(
             f"The logits lack {len(missing)} of the columns seen in calibration, such as "
@@ -77,22 +97,27 @@ def in_fitted_order(
     matrix: np.ndarray, names: list[Any], columns: list[Any] | None, classes: list[Any]
 ) -> np.ndarray:
     """A DataFrame's values, by the columns that `fit` saw, or by class if it saw an array."""
-    order = column_order(names, columns) if columns else _find(classes, names)
+    order = column_order(names, columns) if columns else find_names(classes, names)
+    if -1 in order:
+        order = find_names(classes, _unmarked(names))
+    if -1 in order and max(order) >= 0 and not (is_numbering(names) or is_numbering(classes)):
+        order = column_order(names, classes)  # some names match, so position would be a guess
     return matrix if -1 in order or order == sorted(order) else matrix[:, order]
 
 
 def label_columns(labels: np.ndarray, n_classes: int, names: Sequence[Any] | None) -> np.ndarray:
-    """Each label's column. Labels are class names if all of them are; otherwise, positions."""
+    """Each label's column: by name, or else by position, unless a class's name is a number."""
     if names is None and labels.dtype.kind in "iub":
         _check_range(labels, n_classes)
         return labels.astype(np.intp, copy=False)
     distinct, codes = np.unique(
         labels.astype(str) if labels.dtype == object else labels, return_inverse=True
     )
-    spellings = [_spelling(label) for label in distinct.tolist()]
-    named = np.array(_find(spellings, names or ()), dtype=np.intp)
-    if (named >= 0).all():
-        return named[codes]
+    for known in (names or (), _unmarked(names or ())):
+        named = np.array(find_names(distinct.tolist(), known), dtype=np.intp)
+        if (named >= 0).all():
+            return named[codes]
+    spellings = [_loose(_spelling(label)) for label in distinct.tolist()]
     whole = np.array([label.removeprefix("-").isdecimal() for label in spellings])
     if not whole.all():
         unknown = ~whole & (named < 0)
@@ -103,8 +128,35 @@ def label_columns(labels: np.ndarray, n_classes: int, names: Sequence[Any] | Non
             + ("" if names else " To use names as labels, give the columns' names as `classes`."),
         )
     numbers = np.array([float(label) for label in spellings])
+    booleans = any(str(label).lower() in _BOOLEANS for label in distinct)
+    # Under the names 0, 1, 2, a label that is no name is out of range, which says more.
+    if not is_numbering(known) and (booleans or any(map(is_number, known))):
+        raise RowError(
+            int((named < 0)[codes].argmax()),
+            "has a label that is no class's name. Where classes are named by numbers, or labels "
+            "are true and false, a label is never a position: rename the classes or the labels.",
+        )
     _check_range(numbers, n_classes)
     return numbers.astype(np.intp)[codes]
+
+
+def find_names(wanted: Sequence[Any], names: Sequence[Any]) -> list[int]:
+    """Each wanted name's place, or -1. Spelling counts only where names differ in it alone."""
+    spellings = [_spelling(name) for name in names]
+    distinct = len({_loose(name) for name in spellings}) == len(spellings)
+    key = _loose if distinct else str
+    place = {key(name): at for at, name in enumerate(spellings)}
+    return [place.get(key(_spelling(name)), -1) for name in wanted]
+
+
+def is_number(name: Any) -> bool:
+    """True and false count as 1 and 0."""
+    return bool(_NUMBER.fullmatch(_loose(_spelling(name))))
+
+
+def is_numbering(names: Sequence[Any]) -> bool:
+    """Whether the names are 0, 1, 2 and so on, in any order."""
+    return -1 not in find_names(range(len(names)), names)
 
 
 def group_codes(groups: np.ndarray) -> np.ndarray:
@@ -151,17 +203,15 @@ def _first_rows(matrix: np.ndarray) -> np.ndarray:
     return matrix[: max(100, _VALUES_TO_INSPECT // matrix.shape[1])]
 
 
-def _find(wanted: Sequence[Any], names: Sequence[Any]) -> list[int]:
-    """Each wanted name's place, or -1. Letter case counts only where names differ in it alone."""
-    spellings = [_spelling(name) for name in names]
-    distinct = len({_loose(name) for name in spellings}) == len(spellings)
-    key = _loose if distinct else str
-    place = {key(name): at for at, name in enumerate(spellings)}
-    return [place.get(key(_spelling(name)), -1) for name in wanted]
+def _unmarked(names: Sequence[Any]) -> Sequence[Any]:
+    """The classes of the columns logit_cat and logit_dog are cat and dog."""
+    matches = [match for name in names if (match := MARKED.fullmatch(str(name)))]
+    return [match[2] for match in matches] if len(matches) == len(names) else names
 
 
 def _loose(name: str) -> str:
-    return name.casefold().replace("_", " ")
+    name = name.casefold().replace("_", " ")
+    return (name.lstrip("0") or "0") if name.isdecimal() else _BOOLEANS.get(name, name)
 
 
 def _check_range(labels: np.ndarray, n_classes: int) -> None:

@@ -36,3 +36,12 @@ class Sample:
         # By name, since a class may be called "1" and stand in another column.
         labels = self.labels if self.classes is None else np.array(self.classes)[self.labels]
         return sets.fit(self.logits, labels, self.groups, self.classes)
+
+    def over_limit(self, sets: PredictionSets) -> np.ndarray:
+        return np.zeros(len(self), bool) if self.groups is None else sets.over_limit(self.groups)
+
+    def predict(self, sets: PredictionSets) -> np.ndarray:
+        """As `sets.predict` with the patients, but with no warning for each trial."""
+        found = sets.predict(self.logits)
+        found[self.over_limit(sets)] = True
+        return found

@@ -45,6 +45,11 @@ def _notes(run: dict[str, Any]) -> Iterator[str]:
         yield "the top class alone meets the target; a lower sets.alpha gives sets that say more."
     if run["rare_classes"]:
         yield f"{run['rare_classes']} classes have too few calibration rows, and are in every set."
+    if run.get("over_limit"):
+        yield (
+            f"{run['over_limit']:,} of {run['test_rows']:,} test rows come after their patient's "
+            f"first {run['most_studies']}, so their sets hold every class."
+        )
     if any(left_out.values()):
         yield (
             f"left out {left_out['unreadable']} images that can't be read, and "
@@ -81,7 +86,8 @@ def _introduce(page: Page, tested: Tested, trials: pd.DataFrame) -> None:
     if any(run["grouped"] for run in tested.values()):
         page.text(
             "Patients repeat, and each is on one side of every split. Where they have unequal "
-            "numbers of rows, coverage is shown by simulation, not proved."
+            "numbers of rows, coverage is shown by simulation, not proved. In the next two tables, "
+            "a frequent patient's later rows get every class, and count in coverage and size."
         )
     fitted = pd.DataFrame(tested.values()).assign(run=list(tested))
     fitted["score"] = fitted["score"].map(score_name)

@@ -31,6 +31,7 @@ class Resize(Group):
 class Run(Group):
     data: Text
     shifted: Text | None = None
+    classes: Annotated[list[Text], Field(min_length=2)] | None = None
     model: Text | None = None
     weights: Text | None = None
     resize: Resize | None = None
@@ -40,6 +41,8 @@ class Run(Group):
     def _needs_a_model(self) -> Self:
         if self.model is None and (self.weights or self.resize or self.train):
             raise ValueError("weights, resize and train need a model")
+        if self.classes and not self.has_logits:
+            raise ValueError("classes names the columns of a file of logits, so it takes no model")
         return self
 
     @property

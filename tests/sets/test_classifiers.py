@@ -184,7 +184,8 @@ def test_labels_find_their_outputs(labels, classes, n_outputs, columns):
 
 
 def test_bad_input_names_its_cause(folder, tmp_path):
-    for labels, classes in ((["1", "2"], None), (["0", "x"], None), (["a", "b"], ["b", "c"])):
+    cases = [(["1", "2"], None), (["0", "x"], None), (["a", "b"], ["b", "c"])]
+    for labels, classes in [*cases, (["0", "1"], ["1", "2"])]:
         with pytest.raises(ValueError, match="don't match the model's 2 classes"):
             output_columns(np.array(labels), classes, 2)
     torch.save({"other": torch.zeros(1)}, tmp_path / "other.pt")

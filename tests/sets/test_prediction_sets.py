@@ -239,7 +239,7 @@ def test_it_follows_scikit_learn(generate):
     np.testing.assert_array_equal(fitted.set_params(alpha=0.5).predict(logits), sets)
 
 
-@pytest.mark.parametrize("change", [{"format": 2}, {"kind": "other"}, {"rule": {}}])
+@pytest.mark.parametrize("change", [{"format": 3}, {"kind": "other"}, {"rule": {}}])
 def test_a_foreign_file_is_refused(generate, tmp_path, change):
     path = tmp_path / "sets.json"
     PredictionSets().fit(*generate(50)).save(path)

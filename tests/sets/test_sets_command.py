@@ -94,9 +94,9 @@ def test_saved_sets_serve_as_calibration(files, capsys):
         (lambda t: t.assign(label=t["label"].mask(t.index == 9, "SECRET")), "row 9 has a label"),
         (lambda t: t.assign(label=t["label"].mask(t.index == 9, "N/A")), "marked as missing"),
         (lambda t: t.drop(columns=["label", "y"]), "no column named 'label'"),
-        (lambda t: t.assign(age=t.index + 20), "column 'age' holds whole numbers"),
-        (lambda t: t.assign(wolf=0.5), "no column for the class 'wolf'"),
-        (lambda t: t.head(5), "needs at least 9 calibration rows"),
+        (lambda t: t.assign(age=t.index + 20), "whether column 'age' is a class"),
+        (lambda t: t.assign(wolf=0.5), "whether column 'wolf' is a class"),
+        (lambda t: t.head(5).assign(label=[*NAMES, "cat"]), "needs at least 9 calibration rows"),
     ],
 )
 def test_a_bad_table_gets_one_message(files, capsys, tmp_path, change, message):

@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 from calibrant import PredictionSets
 from calibrant.artifacts import read_parquet
 from calibrant.classification.summary import summarise
+from calibrant.conformal.sample import Sample
 from calibrant.tasks import calibrate, digits, evaluate, logits, sets_report
 from calibrant.tasks.settings.sets import Sets
 
@@ -114,6 +115,19 @@ def test_a_run_with_few_rows_and_two_classes_finishes(generate, tmp_path, monkey
     np.savez("few.npz", logits=values, labels=labels)
     run_flow(settings(trials=2, runs={"few": {"data": "few.npz", "shifted": "few.npz"}}))
     assert "the target is 90%" in Path("data/report/sets.txt").read_text()
+
+
+def test_a_run_names_its_classes_and_limits_a_frequent_patient(generate, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    values, labels = generate(200, 2)
+    _, test = Sample(values, labels, np.arange(200)).split(settings().sets.calibration_share, 0)
+    table = pd.DataFrame(values, columns=["a", "b"]).assign(label=labels, weight=0.5)
+    table["patient"] = [f"x{row:03}" for row in range(200)]
+    pd.concat([table, table.iloc[[test.groups[0]] * 9]]).to_csv("own.csv", index=False)
+    run_flow(settings(trials=2, runs={"own": {"data": "own.csv", "classes": ["a", "b"]}}))
+    said = Path("data/report/sets.txt").read_text()
+    assert "of 2 classes" in said
+    assert "9 of 109 test rows come after their patient's first 1," in said
 
 
 def test_the_logits_stage_ignores_alpha():
