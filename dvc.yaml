@@ -589,6 +589,7 @@ stages:
         - calibrant/tasks/logits.py
         - calibrant/artifacts.py
         - calibrant/atomic.py
+        - calibrant/classification/array_files.py
         - calibrant/classification/examples.py
         - calibrant/classification/label_names.py
         - calibrant/classification/logit_files.py
@@ -601,6 +602,7 @@ stages:
         - calibrant/conformal/fitting.py
         - calibrant/conformal/inputs.py
         - calibrant/conformal/partition.py
+        - calibrant/conformal/patients.py
         - calibrant/conformal/quantile.py
         - calibrant/conformal/rule.py
         - calibrant/conformal/sample.py
@@ -643,6 +645,7 @@ stages:
         - calibrant/conformal/fitting.py
         - calibrant/conformal/inputs.py
         - calibrant/conformal/partition.py
+        - calibrant/conformal/patients.py
         - calibrant/conformal/quantile.py
         - calibrant/conformal/rule.py
         - calibrant/conformal/sample.py
@@ -650,6 +653,7 @@ stages:
         - calibrant/conformal/scores.py
         - calibrant/conformal/sets.py
         - calibrant/conformal/tails.py
+        - calibrant/limits.py
       params:
         - seed
         - sets.alpha
@@ -682,6 +686,7 @@ stages:
         - calibrant/conformal/fitting.py
         - calibrant/conformal/inputs.py
         - calibrant/conformal/partition.py
+        - calibrant/conformal/patients.py
         - calibrant/conformal/quantile.py
         - calibrant/conformal/rule.py
         - calibrant/conformal/sample.py
@@ -689,6 +694,7 @@ stages:
         - calibrant/conformal/scores.py
         - calibrant/conformal/sets.py
         - calibrant/conformal/tails.py
+        - calibrant/limits.py
       params:
         - seed
         - sets.calibration_share
@@ -724,6 +730,7 @@ stages:
       - calibrant/conformal/fitting.py
       - calibrant/conformal/inputs.py
       - calibrant/conformal/partition.py
+      - calibrant/conformal/patients.py
       - calibrant/conformal/quantile.py
       - calibrant/conformal/rule.py
       - calibrant/conformal/sample.py
@@ -731,6 +738,7 @@ stages:
       - calibrant/conformal/scores.py
       - calibrant/conformal/sets.py
       - calibrant/conformal/tails.py
+      - calibrant/limits.py
       - calibrant/report/head.html
       - calibrant/report/markup.py
       - calibrant/report/page.html
