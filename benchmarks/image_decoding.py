@@ -31,7 +31,8 @@ def write_cohort(folder, count):
     for number in range(count):
         # Bytes after the picture's end make each file distinct, so that none is skipped.
         (folder / f"{number}.jpg").write_bytes(content + str(number).encode())
-    rows = "".join(f"{number}.jpg,{number},Clear.\n" for number in range(count))
+    # One patient, since a picture that two patients share is left out.
+    rows = "".join(f"{number}.jpg,1,Clear.\n" for number in range(count))
     (folder / "manifest.csv").write_text("image,patient,report\n" + rows)
     print(f"{count} images of {len(content) / 1e6:.1f} MB, {os.cpu_count()} cores")
 

@@ -13,13 +13,14 @@ TRAINING = Path("data/holdout/training")
 
 
 def run(params: Params) -> None:
-    settings = params.holdout
+    settings, copies = params.holdout, INGESTED / "copies.parquet"
     sides = hold_out(
         read_parquet(INGESTED / "studies.parquet"),
         settings.training_share,
         settings.max_studies,
         settings.cutoff,
         read_patients(settings.trained_patients) if settings.trained_patients else (),
+        read_parquet(copies) if copies.exists() else None,
     )
     write_parquet(sides.training, TRAINING / "studies.parquet")
     write_images(TRAINING, stream_images(INGESTED, sides.training["study_id"]))

@@ -29,16 +29,19 @@ def hold_out(
     max_studies: int | None = None,
     cutoff: datetime.date | None = None,
     trained_patients: Iterable[str] = (),
+    copies: pd.DataFrame | None = None,
 ) -> Holdout:
     """Divide studies, which keep their order, by patient.
 
     A patient's side follows from the id alone, so no other study can ever move it. The cut-off
     and the cap therefore only limit which studies of the training side are used: the earliest,
-    so that later ones change nothing.
+    so that later ones change nothing. `copies` pairs a study_id with the patient_id of a copy of
+    its image, which a model trained elsewhere may have seen.
     """
     keys = patient_keys(studies["patient_id"])
     draws = keys.map({key: _draw(key) for key in keys.unique()})
-    trained = keys.isin(patient_keys(pd.Series(list(trained_patients), dtype="str")))
+    listed = patient_keys(pd.Series(list(trained_patients), dtype="str"))
+    trained = keys.isin(listed)
     aside = (draws < share) | trained
     if aside.all():
         raise InputError(
@@ -58,7 +61,13 @@ def hold_out(
         "after the cut-off, or undated": int(np.sum(aside & ~eligible)),
         "over the cap": int(np.sum(eligible & ~used)),
     }
-    return Holdout(studies[used], studies[~aside], unused, keys[trained].nunique())
+    rest = studies[~aside]
+    if copies is not None:
+        seen = copies.loc[patient_keys(copies["patient_id"]).isin(listed), "study_id"]
+        if count := int(rest["study_id"].isin(seen).sum()):
+            unused["their image is also filed under a held-out patient"] = count
+            rest = rest[~rest["study_id"].isin(seen)]
+    return Holdout(studies[used], rest, unused, keys[trained].nunique())
 
 
 def _draw(key: str) -> float:

@@ -8,11 +8,13 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from calibrant.cohorts import dicom
+from calibrant.cohorts.image_faults import DamagedImage, OversizedImage, check_size
 from calibrant.errors import InputError
 
-
-class DamagedImage(InputError):
-    """The file was read, and holds no whole picture."""
+_BYTES_PER_PIXEL = 8  # at most: four channels of 16 bits
+# How far beyond the anatomy's range, as a share of it, a lone grey level is no longer anatomy.
+_GAP = 0.25
+_GAP_8_BIT = 1.0  # a finished picture, whose look releases are calibrated on
 
 
 def load_image(path: str | os.PathLike[str], side: int) -> Image.Image:
@@ -21,6 +23,7 @@ def load_image(path: str | os.PathLike[str], side: int) -> Image.Image:
     Grey values are stretched over 0 to 255, so that bit depth makes no difference.
     """
     try:
+        check_size(Path(path).stat().st_size / _BYTES_PER_PIXEL)
         data = Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"an image can't be read: {error.strerror}") from None
@@ -28,6 +31,8 @@ def load_image(path: str | os.PathLike[str], side: int) -> Image.Image:
         picture = _stretch(dicom.pixels(data)) if dicom.is_dicom(data) else _decode(data, side)
     except (InputError, MemoryError):
         raise
+    except Image.DecompressionBombError:
+        raise OversizedImage from None
     except Exception:
         # Decoders raise many kinds of error, and some quote the file's header.
         raise DamagedImage("an image is damaged or cut off") from None
@@ -39,6 +44,7 @@ def load_image(path: str | os.PathLike[str], side: int) -> Image.Image:
 
 def _decode(data: bytes, side: int) -> Image.Image:
     picture = Image.open(io.BytesIO(data))
+    check_size(picture.width * picture.height)
     # A JPEG is decoded at 1/2, 1/4 or 1/8 of its size where that still covers `side`.
     picture.draft("L", (side, side))
     picture.load()
@@ -48,10 +54,27 @@ def _decode(data: bytes, side: int) -> Image.Image:
 
 
 def _stretch(values: np.ndarray) -> Image.Image:
-    low, high = float(values.min()), float(values.max())
+    low, high = _anatomy_range(values)
     if values.dtype == np.uint8 and (low, high) == (0, 255):
         return Image.fromarray(values)
     scaled = np.subtract(values, low, dtype=np.float32)
     scaled *= 255
     scaled /= high - low or 1
-    return Image.fromarray(np.rint(scaled, out=scaled).astype(np.uint8))
+    return Image.fromarray(np.rint(scaled, out=scaled).clip(0, 255, out=scaled).astype(np.uint8))
+
+
+def _anatomy_range(values: np.ndarray) -> tuple[float, float]:
+    """The darkest and brightest level, less padding and markers: lone levels far from the rest."""
+    gap = _GAP_8_BIT if values.dtype == np.uint8 else _GAP
+    low, high = float(values.min()), float(values.max())
+    for _ in range(2):  # A border and a marker may lie at the same end.
+        inner = values[(values > low) & (values < high)]
+        if inner.size < values.size / 10:
+            break
+        darkest, brightest = float(inner.min()), float(inner.max())
+        far = gap * (brightest - darkest) or np.inf
+        if max(darkest - low, high - brightest) <= far:
+            break
+        low = darkest if darkest - low > far else low
+        high = brightest if high - brightest > far else high
+    return low, high

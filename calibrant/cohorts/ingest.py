@@ -3,16 +3,19 @@
 import itertools
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
+import xxhash
 from PIL import Image
 
 from calibrant.artifacts import read_parquet, write_parquet
-from calibrant.cohorts.images import DamagedImage, load_image
+from calibrant.cohorts import dicom
+from calibrant.cohorts.image_faults import DamagedImage, OversizedImage, UnsupportedImage
+from calibrant.cohorts.images import load_image
 from calibrant.cohorts.label_origin import with_origin
 from calibrant.cohorts.patients import one_spelling
 from calibrant.cohorts.store import stream_images, write_images
@@ -24,17 +27,24 @@ from calibrant.shards.job import Work
 from calibrant.shards.run import compute
 
 _SHARD_SIZE = 256
+_REASONS = {reason.encode(): reason for reason in Reason}
 
 
 @dataclass(frozen=True)
 class Shrink:
-    """From an image's path to its pixels at `side` x `side`; empty if the image is damaged."""
+    """From an image's path to its pixels at `side` x `side`, or the reason why it has none."""
 
     side: int
 
     def identity(self) -> str:
-        code = ["cohorts/images.py", "cohorts/dicom.py"]
-        return job_identity({"side": self.side}, code, ["pillow", "pydicom"])
+        code = [
+            "cohorts/images.py",
+            "cohorts/dicom.py",
+            "cohorts/image_faults.py",
+            "cohorts/studies.py",
+            "limits.py",
+        ]
+        return job_identity({"side": self.side}, code, ["pillow", "pydicom", "imagecodecs"])
 
     def load(self) -> Work:
         return self._shrink_all
@@ -45,42 +55,72 @@ class Shrink:
             return list(pool.map(self._shrink, paths))
 
     def _shrink(self, path: str) -> bytes:
+        if unfit := dicom.unfit(path):
+            return Reason(unfit).encode()
         try:
             return load_image(path, self.side).tobytes()
+        except OversizedImage:
+            return Reason.OVERSIZED.encode()
+        except UnsupportedImage:
+            return Reason.UNSUPPORTED.encode()
         except DamagedImage:
-            return b""
+            return Reason.DAMAGED_IMAGE.encode()
+
+
+class _Sieve:
+    """Lets through the studies that have a picture which no other patient had before."""
+
+    def __init__(self, studies: pd.DataFrame) -> None:
+        self._patients = dict(zip(studies["study_id"], studies["patient_id"], strict=True))
+        self.faults = dict.fromkeys(self._patients, Reason.DAMAGED_IMAGE)  # until a picture comes
+        self._holders: dict[int, list[str]] = {}  # the kept studies, by their picture's hash
+        self._copies: list[tuple[int, str]] = []
+
+    def sift(self, rows: Iterable[tuple[str, bytes]], side: int) -> Iterator[tuple[str, bytes]]:
+        for study_id, result in rows:
+            if result in _REASONS:
+                self.faults[study_id] = _REASONS[result]
+                continue
+            pixels, patient = _at_side(result, side), self._patients[study_id]
+            picture = xxhash.xxh3_128_intdigest(pixels)
+            earlier = self._holders.setdefault(picture, [])
+            if earlier and self._patients[earlier[0]] != patient:
+                self.faults[study_id] = Reason.COPY
+                self._copies.append((picture, patient))
+            else:
+                earlier.append(study_id)
+                del self.faults[study_id]
+                yield study_id, pixels
+
+    def shared(self) -> pd.DataFrame:
+        """Each kept study whose image had a copy, with the copy's patient."""
+        rows = [(study, patient) for key, patient in self._copies for study in self._holders[key]]
+        return pd.DataFrame(rows, columns=["study_id", "patient_id"], dtype="str")
 
 
 def ingest(
     cohort: Cohort, folder: Path, side: int, store: Path, memo: Path, additions: Path | None = None
 ) -> Cohort:
-    """Write the study folder, and return the cohort less the studies with a damaged image.
+    """Write the study folder, and return the cohort less the studies whose image can't be used.
 
     `store` keeps the small images by the content of the large ones, from one run to the next.
     `additions` is another study folder, whose studies join those of the cohort.
     """
     paths = cohort.studies["image"].dropna().tolist()
     added = _new_studies(additions, cohort) if additions else cohort.studies[:0]
-    whole: set[str] = set()
-
-    def images() -> Iterator[tuple[str, bytes]]:
+    joined = pd.concat([cohort.studies, added]).sort_values(["date", "study_id"], ignore_index=True)
+    kept, sieve = Cohort(joined, cohort.left_out, cohort.notes), _Sieve(joined)
+    if paths:
         results = compute(Shrink(side), paths, digests(paths, memo), store, _SHARD_SIZE)
         rows: Iterator[tuple[str, bytes]] = zip(cohort.studies["study_id"], results, strict=True)
         if additions:
             rows = itertools.chain(rows, stream_images(additions, added["study_id"]))
-        for study_id, pixels in rows:
-            if pixels:
-                whole.add(study_id)
-                yield study_id, _at_side(pixels, side)
-
-    joined = pd.concat([cohort.studies, added]).sort_values(["date", "study_id"], ignore_index=True)
-    if paths:
-        write_images(folder, images())
-    damaged = ~joined["study_id"].isin(whole).to_numpy() & bool(paths)
-    cohort = Cohort(joined, cohort.left_out, cohort.notes).without(damaged, Reason.DAMAGED_IMAGE)
-    write_parquet(cohort.studies.drop(columns="image"), folder / "studies.parquet")
-    write_parquet(cohort.left_out, folder / "left_out.parquet")
-    return cohort
+        write_images(folder, sieve.sift(rows, side))
+        kept = kept.without(sieve.faults)
+    write_parquet(kept.studies.drop(columns="image"), folder / "studies.parquet")
+    write_parquet(kept.left_out, folder / "left_out.parquet")
+    write_parquet(sieve.shared(), folder / "copies.parquet")
+    return kept
 
 
 def _new_studies(additions: Path, cohort: Cohort) -> pd.DataFrame:

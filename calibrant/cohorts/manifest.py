@@ -6,29 +6,36 @@ from pathlib import Path
 
 import pandas as pd
 
+from calibrant.cohorts import public_tables
 from calibrant.cohorts.labels import read_labels
 from calibrant.cohorts.patients import PATIENT, one_spelling
 from calibrant.cohorts.sections import join_sections, target_text
-from calibrant.cohorts.studies import UNSTATED, Cohort, Reason, assemble, view_ranks
+from calibrant.cohorts.studies import UNKNOWN, UNSTATED, Cohort, Reason, assemble
+from calibrant.cohorts.views import VIEW, image_ranks
 from calibrant.errors import InputError
 from calibrant.tables.columns import MISSING, find_column, refuse_cells, require_column, texts
 from calibrant.tables.dates import dates
 from calibrant.tables.read import read_table
 
 STUDY = ("study_id", "study", "accession_number", "accession", "study_instance_uid")
-IMAGE = ("image", "image_path", "image_file", "path", "file", "file_name", "file_path")
+IMAGE = (
+    *("image", "image_path", "image_file", "path_to_image"),
+    *("path", "file", "file_name", "file_path"),
+)
 REPORT = ("report", "report_text", "reference", "text")
 SECTIONS = ("findings", "impression")
-DATE = ("date", "study_date", "exam_date")
-VIEW = ("view", "view_position", "projection")
-_EXPECTED = (*PATIENT, *STUDY, *IMAGE, *REPORT, *SECTIONS, *DATE)
+DATE = ("date", "study_date", "exam_date", "study_date_dicom")
+_EXPECTED = (*PATIENT, *STUDY, *IMAGE, *REPORT, *SECTIONS, *DATE, *VIEW)
 
 
 class Manifest:
     """`files` has the paths of the table and of each image that exists, by the image's cell."""
 
     def __init__(self, path: Path, folders: Sequence[Path] = ()) -> None:
-        self.table = read_table(path, _EXPECTED)
+        if path.name.endswith(public_tables.REXGRADIENT_JSON):
+            self.table = public_tables.read_rexgradient(path)
+        else:
+            self.table = public_tables.as_manifest(read_table(path, _EXPECTED))
         self._image_column = find_column(self.table, *IMAGE)
         self.images = cells(self.table, IMAGE).str.replace("\\", "/")
         # A link to the table may stand anywhere, so the folder of the file itself comes first.
@@ -40,7 +47,10 @@ class Manifest:
         self.files[""] = str(path.resolve())
 
     def _locate(self, cell: str) -> str:
-        places = (cell if cell[0] == "/" else f"{base}/{cell}" for base in self._bases)
+        names = public_tables.image_names(cell, self.table.columns)
+        places = (
+            name if name[:1] == "/" else f"{base}/{name}" for name in names for base in self._bases
+        )
         return next(filter(os.path.isfile, places), "")
 
     def read(self) -> Cohort:
@@ -53,7 +63,7 @@ class Manifest:
         studies.loc[studies["study_id"].isin(conflicts), "reason"] = Reason.CONFLICT.value
         studies.loc[studies["patient_id"].isna(), "reason"] = Reason.NO_PATIENT.value
         studies = studies.fillna({"report": "", "reason": ""})
-        return assemble(studies, self._listed_images(rows["study_id"]), labels)
+        return assemble(studies, self._listed_images(rows), labels)
 
     def _rows(self) -> pd.DataFrame:
         """Each row's study_id, patient_id, date, report and reason."""
@@ -80,7 +90,7 @@ class Manifest:
         }
         return pd.DataFrame(rows)
 
-    def _listed_images(self, study_ids: pd.Series) -> pd.DataFrame | None:
+    def _listed_images(self, rows: pd.DataFrame) -> pd.DataFrame | None:
         named = self.images != ""
         if not named.any():
             return None
@@ -89,12 +99,13 @@ class Manifest:
                 f"none of the files in column {self._image_column!r} exists: give paths "
                 "relative to the manifest, or list the images' folder after it"
             )
-        views = cells(self.table, VIEW)
-        images = {
-            "study_id": study_ids,
-            "rank": view_ranks(views) if (views != "").any() else UNSTATED,
-            "image": self.images.map(self.files).fillna(""),
-        }
+        paths = self.images.map(self.files).fillna("").where(named, "")
+        ranks = image_ranks(self.table, paths)
+        # Without study ids, a patient's images of one day and one report may be one study's views.
+        loose = rows[(ranks == UNSTATED) & (rows["study_id"] == self.images)]
+        views = loose.groupby(["patient_id", "date", "report"])["study_id"].transform("nunique")
+        ranks = ranks.mask(views.reindex(rows.index) > 1, UNKNOWN)
+        images = {"study_id": rows["study_id"], "rank": ranks, "image": paths}
         return pd.DataFrame(images)[named].drop_duplicates()
 
 

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-PATIENT = ("patient_id", "patient", "subject_id", "subject", "mrn")
+PATIENT = ("patient_id", "patient", "subject_id", "subject", "mrn", "deid_patient_id")
 
 
 def patient_keys(ids: pd.Series) -> pd.Series:

@@ -9,6 +9,7 @@ import pandas as pd
 from calibrant.cohorts.manifest import Manifest
 from calibrant.cohorts.mimic import Mimic
 from calibrant.cohorts.openi import OpenI
+from calibrant.cohorts.public_tables import REXGRADIENT_JSON
 from calibrant.cohorts.studies import COLUMNS, Cohort
 from calibrant.errors import InputError
 from calibrant.fingerprint import fingerprint_named, walk
@@ -51,7 +52,7 @@ def find_cohort(paths: Iterable[Location]) -> Mimic | OpenI | Manifest:
         if not root.exists():
             raise InputError(f"the cohort {root} does not exist")
     folders = [root for root in roots if root.is_dir()]
-    tables = [root for root in roots if root.is_file() and table_file(root)]
+    tables = [root for root in roots if root.is_file() and _is_table(root)]
     inside = _tables_in(folders)
     manifests = [table for table in tables if not _in_public_cohort(table)]
     manifests = manifests or [table for table in inside if table.name.lower()[:9] == "manifest."]
@@ -69,6 +70,10 @@ def find_cohort(paths: Iterable[Location]) -> Mimic | OpenI | Manifest:
         f"{where} holds no cohort: expected MIMIC-CXR (files/p10/...), Open-i "
         "(NLMCXR_reports.tgz), or a manifest in CSV, Parquet or xlsx"
     )
+
+
+def _is_table(file: Path) -> bool:
+    return file.name.endswith(REXGRADIENT_JSON) or bool(table_file(file))
 
 
 def _in_public_cohort(table: Path) -> bool:

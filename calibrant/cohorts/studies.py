@@ -1,19 +1,25 @@
 """What every reader makes of its files: studies that are kept, and the rest with their reasons."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-import numpy as np
 import pandas as pd
 
 from calibrant.cohorts.label_origin import ORIGIN, with_origin
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
+from calibrant.limits import IMAGE_PIXELS
 
 COLUMNS = ["study_id", "patient_id", "date", "image", "report", "labelled", *CONDITIONS]
 # The lower, the better for drafting. Other views are never used.
-PA, AP, UNSTATED, OTHER, UNKNOWN = range(5)
+PA, AP, UNSTATED, OTHER, UNKNOWN, NOT_CHEST, RAW = range(7)
+NAME_THE_VIEWS = "give the manifest a `view` column, or Open-i its indiana_projections.csv"
+_PA = {"pa", "posteroanterior", "posterioranterior"}
+_FRONTAL = _PA | {"ap", "anteroposterior", "anteriorposterior", "frontal"}
+_POSTURES = {"erect", "upright", "semi", "supine", "horizontal", "standing", "sitting", "portable"}
+_NO_VIEW = {"nan", "na", "n", "a", "null", "none", "unk", "unknown"}
 
 
 class Reason(StrEnum):
@@ -28,9 +34,14 @@ class Reason(StrEnum):
     NO_TEXT = "no findings or impression"
     NO_IMAGE = "no image listed"
     IMAGE_MISSING = "image file not found"
+    NOT_CHEST = "not a chest"
+    RAW = "not for presentation"
     NO_FRONTAL = "no frontal image"
     UNKNOWN_VIEW = "view unknown"
     DAMAGED_IMAGE = "damaged image"
+    OVERSIZED = f"image over the limit of {IMAGE_PIXELS:,} pixels"
+    UNSUPPORTED = "image in an unsupported compression"
+    COPY = "same image as another patient's"
 
 
 @dataclass(frozen=True)
@@ -43,31 +54,37 @@ class Cohort:
         counts = self.left_out["reason"].value_counts()
         return {reason.value: int(counts[reason]) for reason in Reason if reason in counts}
 
-    def without(self, dropped: np.ndarray, reason: Reason) -> "Cohort":
-        more = self.studies.loc[dropped, ["study_id"]].assign(reason=reason.value)
+    def without(self, faults: Mapping[str, Reason]) -> "Cohort":
+        """Less these studies, by id."""
+        dropped = self.studies["study_id"].isin(faults.keys())
+        more = self.studies.loc[dropped, ["study_id"]]
+        more["reason"] = pd.array([faults[study].value for study in more["study_id"]], "str")
         left_out = pd.concat([self.left_out, more], ignore_index=True)
         return Cohort(self.studies[~dropped].reset_index(drop=True), left_out, self.notes)
 
     def __post_init__(self) -> None:
         if self.studies.empty:
             counts = "; ".join(f"{reason}: {count:,}" for reason, count in self.reasons().items())
-            raise InputError(f"the cohort has no usable study ({counts or 'it lists none'})")
+            advice = f": {NAME_THE_VIEWS}" if Reason.UNKNOWN_VIEW in self.reasons() else ""
+            raise InputError(
+                f"the cohort has no usable study ({counts or 'it lists none'}){advice}"
+            )
 
 
 def view_ranks(position: pd.Series, code: pd.Series | None = None) -> pd.Series:
     """Rank each image by its view position or, where that is empty, by its view code."""
     views = position if code is None else position.where(position != "", code)
-    return views.map({view: _rank(view) for view in views.unique()}).astype(int)
+    return views.map({view: view_rank(view) for view in views.unique()}).astype(int)
 
 
-def _rank(view: str) -> int:
-    words = re.findall("[a-z]+", re.sub("(?<=tero)[ -]", "", view.lower()))
-    named = set(words) - {"chest", "erect", "upright", "semi", "supine", "portable", "view"}
-    if named in ({"pa"}, {"posteroanterior"}):
-        return PA
-    if named in ({"ap"}, {"anteroposterior"}, {"frontal"}):
-        return AP
-    return OTHER if named - {"nan", "na", "n", "a", "null", "none", "unknown"} else UNKNOWN
+def view_rank(view: str) -> int:
+    words = re.findall(
+        "[a-z]+", re.sub("(?:(?<=tero)|(?<=terior))[ _-](?=ant|post)", "", view.lower())
+    )
+    named = set(words) - _POSTURES - {"chest", "thorax", "view"}
+    if named and named <= _FRONTAL:
+        return PA if named & _PA else AP
+    return OTHER if named - _NO_VIEW else UNKNOWN
 
 
 def assemble(
@@ -87,14 +104,14 @@ def assemble(
     if images is None:
         studies["image"] = pd.Series(None, studies.index, "str")
     else:
+        images = _without_guesses(images)
         usable = images[(images["rank"] <= UNSTATED) & (images["image"] != "")]
         chosen = usable.sort_values("rank", kind="stable").drop_duplicates("study_id")
         studies["image"] = chosen.set_index("study_id")["image"].astype("str")
         faults |= _image_faults(studies, images)
-        unstated = usable.loc[usable["rank"] == UNSTATED, "study_id"]
         notes = {
+            "images taken for frontal, with no view given": int((chosen["rank"] == UNSTATED).sum()),
             "images of unknown view": int((images["rank"] == UNKNOWN).sum()),
-            "studies with several images and no view": unstated[unstated.duplicated()].nunique(),
         }
     reason = studies["reason"].astype("str")
     for fault, found in faults.items():
@@ -110,13 +127,26 @@ def assemble(
     return Cohort(kept.sort_values(["date", "study_id"], ignore_index=True), left_out, notes)
 
 
+def _without_guesses(images: pd.DataFrame) -> pd.DataFrame:
+    """A study's only image is taken for frontal. Of several with no view, any may be lateral."""
+    unstated = images["rank"] == UNSTATED
+    files = images[unstated].groupby("study_id")["image"].nunique()
+    several = unstated & images["study_id"].isin(files.index[files > 1])
+    return images.assign(rank=images["rank"].mask(several, UNKNOWN))
+
+
 def _image_faults(studies: pd.DataFrame, images: pd.DataFrame) -> dict[Reason, pd.Series]:
     best = images.groupby("study_id")["rank"].min().reindex(studies.index)
-    worst = images.groupby("study_id")["rank"].max().reindex(studies.index)
     lacking = studies["image"].isna()
+
+    def has(rank: int) -> pd.Series:
+        return lacking & studies.index.isin(images.loc[images["rank"] == rank, "study_id"])
+
     return {
         Reason.NO_IMAGE: best.isna(),
         Reason.IMAGE_MISSING: lacking & (best <= UNSTATED),
-        Reason.UNKNOWN_VIEW: lacking & (worst == UNKNOWN),
+        Reason.NOT_CHEST: has(NOT_CHEST),
+        Reason.RAW: has(RAW),
+        Reason.UNKNOWN_VIEW: has(UNKNOWN),
         Reason.NO_FRONTAL: lacking,
     }

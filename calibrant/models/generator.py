@@ -81,7 +81,7 @@ class ReportGenerator:
 
     def generate(self, images: Iterable[Picture] | Picture, sampling: Sampling) -> list[Generated]:
         """Like `sample`, with tokens, likelihoods and each image's embedding."""
-        if isinstance(images, Image.Image | str | Path):
+        if isinstance(images, Image.Image | str | Path) or _is_one_array(images):
             images = [images]
         fitted = (self._fit(image, index) for index, image in enumerate(images))
         length = min(sampling.max_tokens, self._network.longest_report)
@@ -124,6 +124,13 @@ class ReportGenerator:
             Generated(samples[study * count : (study + 1) * count], means[study], spreads[study])
             for study in range(len(fitted))
         ]
+
+
+def _is_one_array(images: object) -> bool:
+    """(height, width) or (height, width, channels), as against a stack of images."""
+    if not isinstance(images, np.ndarray):
+        return False
+    return images.ndim == 2 or (images.ndim == 3 and images.shape[2] <= 4)
 
 
 def random_stream(pixels: np.ndarray, sampling: Sampling) -> np.ndarray:

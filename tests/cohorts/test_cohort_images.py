@@ -1,6 +1,13 @@
+import subprocess
+import sys
+import zlib
+
+import imagecodecs
 import numpy as np
+import pydicom
 import pytest
 from PIL import Image, JpegImagePlugin
+from pydicom import uid
 
 from calibrant.cohorts.images import DamagedImage, load_image
 from calibrant.errors import InputError
@@ -82,3 +89,132 @@ def test_a_file_that_cannot_be_read_is_not_called_damaged(tmp_path):
     with pytest.raises(InputError, match="can't be read") as raised:
         load_image(tmp_path / "SECRET.jpg", 32)
     assert not isinstance(raised.value, DamagedImage) and "SECRET" not in str(raised.value)
+
+
+def compress(path, syntax, frame):
+    dataset = pydicom.dcmread(path)
+    dataset.file_meta.TransferSyntaxUID = syntax
+    dataset.PixelData = pydicom.encaps.encapsulate([frame])
+    dataset["PixelData"].is_undefined_length = True
+    dataset.save_as(path)
+    return path
+
+
+ENCODERS = {
+    uid.JPEGLosslessSV1: lambda v: imagecodecs.jpeg8_encode(v, lossless=True, bitspersample=12),
+    uid.JPEGLossless: lambda v: imagecodecs.ljpeg_encode(v, bitspersample=12),
+    uid.JPEGExtended12Bit: lambda v: imagecodecs.jpeg8_encode(v, 98, bitspersample=12),
+    uid.JPEGLSLossless: imagecodecs.jpegls_encode,
+    uid.JPEG2000Lossless: lambda v: imagecodecs.jpeg2k_encode(
+        v, codecformat="j2k", reversible=True, bitspersample=12
+    ),
+}
+
+
+@pytest.mark.parametrize("syntax", ENCODERS)
+def test_compressed_dicom_is_read_unless_cut_off(tmp_path, picture, twin, write_dicom, syntax):
+    deep = picture.astype(np.uint16) * 16
+    path = compress(write_dicom(tmp_path / "c.dcm", deep), syntax, ENCODERS[syntax](deep))
+    np.testing.assert_allclose(pixels(path), twin, atol=1)
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(DamagedImage, match="cut off"):
+        load_image(path, 32)
+
+
+def test_jpeg_lossless_keeps_the_sign(tmp_path, picture, twin, write_dicom):
+    signed = picture.astype(np.int16) * 16 - 2000
+    frame = ENCODERS[uid.JPEGLosslessSV1](signed.view(np.uint16) & 4095)
+    path = compress(write_dicom(tmp_path / "s.dcm", signed), uid.JPEGLosslessSV1, frame)
+    np.testing.assert_array_equal(pixels(path), twin)
+
+
+def test_an_unknown_compression_is_named(tmp_path, picture, write_dicom):
+    path = compress(write_dicom(tmp_path / "v.dcm", picture, bits=8), uid.MPEG2MPML, b"film")
+    with pytest.raises(DamagedImage, match="compression"):
+        load_image(path, 32)
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        {"RescaleSlope": None, "RescaleIntercept": None},
+        {"RescaleSlope": 0, "RescaleIntercept": 0},
+        {"WindowCenter": 2000, "WindowWidth": 0},
+        {"WindowCenter": None, "WindowWidth": None},
+        {"WindowCenter": 9000, "WindowWidth": 10},
+        {"WindowCenter": 2048, "WindowWidth": 4096, "VOILUTFunction": ""},
+    ],
+)
+def test_a_garbled_rescale_or_window_is_skipped(tmp_path, picture, twin, write_dicom, tags):
+    path = write_dicom(tmp_path / "g.dcm", picture.astype(np.uint16) * 16, **tags)
+    np.testing.assert_allclose(pixels(path), twin, atol=1)
+
+
+def test_dicom_needs_no_preamble(tmp_path, picture, twin, write_dicom):
+    path = write_dicom(tmp_path / "p.dcm", picture, bits=8)
+    whole, dataset = path.read_bytes(), pydicom.dcmread(path)
+    for start in (128, 132):
+        path.write_bytes(whole[start:])
+        np.testing.assert_array_equal(pixels(path), twin)
+    for implicit in (True, False):
+        pydicom.Dataset(dict(dataset)).save_as(path, implicit_vr=implicit, little_endian=True)
+        np.testing.assert_array_equal(pixels(path), twin)
+
+
+@pytest.mark.parametrize(("border", "marker"), [(0, 0), (0, 65535), (65535, 4095), (1500, 4095)])
+def test_padding_and_markers_leave_the_contrast(tmp_path, picture, write_dicom, border, marker):
+    plain = np.pad(picture[8:56].astype(np.uint16) * 4 + 1000, 6, constant_values=1500)
+    marked = np.pad(plain[6:-6, 6:-6], 6, constant_values=border)
+    marked[1:3, 1:3] = marker
+    Image.fromarray(marked).save(tmp_path / "marked.png")
+    expected = pixels(write_dicom(tmp_path / "plain.dcm", plain), 60)[6:-6, 6:-6]
+    for path in (tmp_path / "marked.png", write_dicom(tmp_path / "m.dcm", marked, bits=16)):
+        np.testing.assert_array_equal(pixels(path, 60)[6:-6, 6:-6], expected)
+
+
+def test_an_inverse_shape_and_a_palette(tmp_path, picture, twin, write_dicom):
+    palette = {}
+    for colour in ("Red", "Green", "Blue"):
+        palette[f"{colour}PaletteColorLookupTableDescriptor"] = [256, 0, 16]
+        greys = np.arange(255, -1, -1, dtype="<u2") * 257
+        palette[f"{colour}PaletteColorLookupTableData"] = greys.tobytes()
+    inverse = {"PresentationLUTShape": "INVERSE"}
+    for kind, tags in {
+        "MONOCHROME1": inverse,
+        "MONOCHROME2": inverse,
+        "PALETTE COLOR": palette,
+    }.items():
+        path = write_dicom(tmp_path / "i.dcm", 255 - picture, kind, 8, **tags)
+        np.testing.assert_allclose(pixels(path), twin, atol=1)
+
+
+CAPPED = """
+import resource, sys, psutil
+from calibrant.cohorts import dicom, images
+dicom._pydicom()
+cap = psutil.Process().memory_info().vms + 80_000_000
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+for path in sys.argv[1:]:
+    try:
+        images.load_image(path, 32)
+    except images.DamagedImage as error:
+        print(error)
+"""
+
+
+def test_oversized_images_are_refused_in_little_memory(tmp_path, picture, write_dicom):
+    for side in (13_000, 14_000):  # either side of Pillow's own limit
+        Image.new("1", (side, side)).save(tmp_path / f"{side}.png")
+    write_dicom(tmp_path / "large.dcm", picture, bits=8, Rows=13_000, Columns=13_000)
+    deflated = write_dicom(tmp_path / "deflated.dcm", picture, bits=8)
+    dataset = pydicom.dcmread(deflated)
+    dataset.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    dataset.save_as(deflated)
+    load_image(deflated, 32)
+    meta = 144 + pydicom.dcmread(deflated).file_meta.FileMetaInformationGroupLength
+    packer = zlib.compressobj(wbits=-zlib.MAX_WBITS)
+    zeros = packer.compress(bytes(1_000_000)) + packer.flush(zlib.Z_FULL_FLUSH)
+    deflated.write_bytes(deflated.read_bytes()[:meta] + zeros * 400)
+    command = [sys.executable, "-c", CAPPED, *tmp_path.iterdir()]
+    printed = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout
+    assert printed.splitlines() == ["an image is over the limit of 100,000,000 pixels"] * 4

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from calibrant import read_cohort
 from calibrant.artifacts import read_parquet, write_parquet
@@ -19,13 +20,19 @@ from calibrant.tasks.settings.cohorts import Demo, Holdout, Ingest
 CUTOFF = datetime.date(2024, 6, 30)
 
 
-def run(cohort, *tasks, additions=None, side=16):
+def run(cohort, *tasks, additions=None, side=16, trained=None):
     for folder in ("ingest", "holdout"):
         shutil.rmtree(f"data/{folder}", ignore_errors=True)
     params = SimpleNamespace(
         demo=Demo(patients=40, seed=0),
         ingest=Ingest(cohort=cohort, image_size=side, additions=additions),
-        holdout=Holdout(training_share=0.5, max_studies=None, cutoff=CUTOFF, trained_patients=None),
+        holdout=Holdout(
+            training_share=0.5,
+            max_studies=None,
+            cutoff=CUTOFF,
+            trained_patients=trained,
+            no_patient_seen=False,
+        ),
     )
     for task in tasks or (ingest, holdout):
         task.run(params)
@@ -48,7 +55,10 @@ def add_studies(write_image):
     manifest.write_text("image,patient,date,report\n")
 
     def add(numbers, date):
-        rows = [f"{write_image(Path(f'{n}.png'), n)},{n % 70},{date},Clear.\n" for n in numbers]
+        rows = [
+            f"{write_image(Path(f'{n}.png'), n)},{n % 70},{date},Clear{'.' * (1 + n // 70)}\n"
+            for n in numbers
+        ]
         manifest.write_text(manifest.read_text() + "".join(rows))
 
     return add
@@ -84,6 +94,36 @@ def test_a_cut_off_image_is_counted_and_the_others_keep_their_pixels(add_studies
             np.testing.assert_array_equal(list(images), [load_image(name, 16) for name in ids])
     with pytest.raises(ValueError, match="lacks the images of 1"), open_images(folder, ["7.png"]):
         pass
+
+
+def test_an_image_under_two_patients_is_kept_once_and_moves_nobody(add_studies):
+    def sides():
+        tables = ("data/holdout/training/studies.parquet", "data/holdout/rest.parquet")
+        return [read_parquet(Path(table))["study_id"].tolist() for table in tables]
+
+    add_studies(range(20), "2024-01-01")
+    run("manifest.csv")
+    before = sides()
+    with Path("manifest.csv").open("a") as manifest:
+        for n in range(20):  # in another format, so that only the pixels are the same
+            Image.open(f"{n}.png").save(f"{n}.tif")
+            manifest.write(f"{n}.tif,other{n},2024-01-02,Clear.\n")
+    run("manifest.csv")
+    metrics = json.loads(Path("data/metrics/ingest.json").read_text())
+    assert sides() == before and metrics["left_out"] == {"same image as another patient's": 20}
+
+    seen, *unseen = before[1]
+    Path("trained.csv").write_text(f"patient\nother{Path(seen).stem}\n")
+    run("manifest.csv", trained="trained.csv")
+    assert sides() == [before[0], unseen]
+
+
+def test_an_oversized_image_is_counted_under_the_limit(add_studies):
+    add_studies(range(9), "2024-01-01")
+    Image.new("1", (13_000, 13_000)).save("7.png")
+    run("manifest.csv", ingest)
+    metrics = json.loads(Path("data/metrics/ingest.json").read_text())
+    assert metrics["left_out"] == {"image over the limit of 100,000,000 pixels": 1}
 
 
 def test_additions_join_the_cohort_once(add_studies):

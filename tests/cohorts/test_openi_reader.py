@@ -26,7 +26,8 @@ def test_the_real_archive(shared):
 
 def test_the_real_archive_with_a_few_images(shared):
     studies = read_cohort(shared / "openi")
-    assert sorted(studies["study_id"]) == ["25", "303", "54"]
+    assert sorted(studies["study_id"]) == ["303"]
+    assert studies.attrs["left_out"]["view unknown"] == 2  # two images, and no projections table
     assert studies.attrs["left_out"]["image file not found"] == 3823
     assert studies["labelled"].any()
 
@@ -40,7 +41,8 @@ def test_projections_pick_the_frontal_image(tmp_path, write_image):
         read_cohort(tmp_path)
     for name in ("1001", "2001"):
         write_image(tmp_path / f"CXR7_1_IM-0001-{name}.png")
-    assert read_cohort(tmp_path)["image"][0].endswith("1001.png")
+    with pytest.raises(ValueError, match=r"view unknown: 1.*indiana_projections\.csv"):
+        read_cohort(tmp_path)
     (tmp_path / "indiana_projections.csv").write_text(PROJECTIONS)
     studies = read_cohort(tmp_path)
     assert studies["image"][0].endswith("2001.png")

@@ -36,6 +36,15 @@ def test_a_plain_hugging_face_folder_gives_the_same_reports(folder, generator, p
     assert [len(set(texts)) for texts in reports] == [10, 10]
 
 
+def test_a_rotation_tag_and_a_bare_array_give_the_upright_picture(generator, pictures, tmp_path):
+    grey, exif = np.array(pictures[0].convert("L")), Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(grey)).save(tmp_path / "turned.png", exif=exif)
+    expected = generator.sample([grey], 2, 12)
+    for same in (Image.open(tmp_path / "turned.png"), grey, np.dstack([grey] * 3), grey[None]):
+        assert generator.sample(same, 2, 12) == expected
+
+
 @pytest.mark.parametrize("temperature", [0, 1])
 def test_a_study_gets_the_same_reports_in_any_batch(generator, pictures, temperature):
     def sample(images):

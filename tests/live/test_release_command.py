@@ -222,7 +222,11 @@ def test_a_team_with_its_own_generator(workspace, calibrant, rerun, decisions, t
     samples = read_parquet(Path("data/generate/samples.parquet"))[["study_id", "text"]]
     samples["aligned"] = samples["text"].str.len() < samples["text"].str.len().quantile(0.7)
     samples.to_csv("own.csv", index=False)
-    own = {"generate.samples": "own.csv", "select.strata": "finding"}
+    own = {
+        "generate.samples": "own.csv",
+        "holdout.no_patient_seen": True,
+        "select.strata": "finding",
+    }
     # The verdicts judge, so the criterion may be one-sided.
     rerun("finetune", own | {"criterion.invent_no_pathology": False}, skip=["labeler"])
     assert "forgives" not in calibrant("release", "--promote")

@@ -49,8 +49,14 @@ def test_init_refuses_before_it_writes(env, tmp_path):
     [
         ({"nli.model": "no/such/folder"}, "nli.model: The model no/such/folder is not on this"),
         ({"labeler.weights": "chexbert"}, "labeler.base: .* give its path"),
-        ({"generate.samples": "absent.csv"}, "generate.samples is absent.csv, which does not"),
-        ({"finetune.generator": "data/finetune"}, "which a stage deletes when it runs"),
+        (
+            {"generate.samples": "absent.csv", "holdout.no_patient_seen": True},
+            "generate.samples is absent.csv, which does not",
+        ),
+        (
+            {"finetune.generator": "data/finetune", "holdout.no_patient_seen": True},
+            "which a stage deletes when it runs",
+        ),
         ({"select.alpha": 0.001}, "Too few patients for select.alpha"),
         ({"holdout.training_share": 0}, "Fine-tuning needs two patients"),
         ({"compute.device": "cuda", "seed": 1}, "torch finds no GPU"),

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 
 FILE = "preprocessor_config.json"
@@ -58,7 +58,7 @@ class Preprocessing:
 
     def fit(self, picture: Picture) -> np.ndarray:
         """The picture at the encoder's size: uint8, (height, width, 3) or, if grey, (..., 1)."""
-        image = _eight_bit(Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture)
+        image = _eight_bit(_upright(picture))
         if self.config["do_resize"]:
             image = image.resize(_size(self.config["size"], image), self.config["resample"])
         if self.config["do_center_crop"]:
@@ -80,6 +80,12 @@ class Preprocessing:
             spread = values.new_tensor(self.config["image_std"]).view(-1, 1, 1)
             values = (values - mean).div_(spread)
         return values.expand(-1, 3, -1, -1)
+
+
+def _upright(picture: Picture) -> Image.Image:
+    if isinstance(picture, np.ndarray):
+        return Image.fromarray(picture[..., 0] if picture.shape[2:] == (1,) else picture)
+    return ImageOps.exif_transpose(picture) or picture
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

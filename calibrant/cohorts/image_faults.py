@@ -1,0 +1,22 @@
+"""Why a file gives no picture."""
+
+from calibrant.errors import InputError
+from calibrant.limits import IMAGE_PIXELS
+
+
+class DamagedImage(InputError):
+    """The file was read, and gives no whole picture."""
+
+
+class OversizedImage(DamagedImage):
+    def __init__(self) -> None:
+        super().__init__(f"an image is over the limit of {IMAGE_PIXELS:,} pixels")
+
+
+class UnsupportedImage(DamagedImage):
+    """The file may be whole, but no decoder knows its compression."""
+
+
+def check_size(pixels: float) -> None:
+    if pixels > IMAGE_PIXELS:
+        raise OversizedImage
