@@ -34,6 +34,7 @@ stages:
       - calibrant/artifacts.py
       - calibrant/atomic.py
       - calibrant/cohorts/dicom.py
+      - calibrant/cohorts/image_faults.py
       - calibrant/cohorts/images.py
       - calibrant/cohorts/ingest.py
       - calibrant/cohorts/label_origin.py
@@ -43,10 +44,12 @@ stages:
       - calibrant/cohorts/openi.py
       - calibrant/cohorts/openi_coding.py
       - calibrant/cohorts/patients.py
+      - calibrant/cohorts/public_tables.py
       - calibrant/cohorts/read.py
       - calibrant/cohorts/sections.py
       - calibrant/cohorts/store.py
       - calibrant/cohorts/studies.py
+      - calibrant/cohorts/views.py
       - calibrant/conditions.py
       - calibrant/fingerprint.py
       - calibrant/limits.py
