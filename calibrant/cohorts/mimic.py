@@ -3,15 +3,16 @@
 import re
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from calibrant.cohorts import dicom
 from calibrant.cohorts.labels import read_labels
-from calibrant.cohorts.sections import findings_and_impression, join_sections
+from calibrant.cohorts.report_files import read_report, read_zipped, zipped_reports
+from calibrant.cohorts.sections import notes_on, read_sections
 from calibrant.cohorts.studies import Cohort, Reason, assemble, view_ranks
 from calibrant.errors import InputError
 from calibrant.progress import progress
@@ -57,7 +58,7 @@ class Mimic:
         return images.sort_values("name")
 
     def read(self) -> Cohort:
-        reports, images = self._reports(), self.images()
+        (reports, dropped), images = self._reports(), self.images()
         on_disk = images[images["image"] != ""]
         known = images.groupby(_KEYS, as_index=False)["date"].min()
         studies = known.merge(reports, how="outer", on=_KEYS)
@@ -69,17 +70,21 @@ class Mimic:
         labels, whole_reports = self._labels()
         if labels is None or whole_reports:
             studies["labelled_section"] = ""
-        return assemble(studies, images if len(on_disk) else None, labels)
+        cohort = assemble(studies, images if len(on_disk) else None, labels)
+        return replace(cohort, notes=cohort.notes | dropped)
 
-    def _reports(self) -> pd.DataFrame:
+    def _reports(self) -> tuple[pd.DataFrame, Counter[str]]:
         rows = []
+        dropped: Counter[str] = Counter()
         for name, content in self._report_files():
             patient, study = name.removesuffix(".txt").split("/")
             text = (content or b"").decode("utf-8-sig", errors="replace")
-            findings, impression = findings_and_impression(text)
-            report = join_sections(findings, impression)
+            sections = read_sections(text)
+            report = sections.reference
+            dropped.update(notes_on(sections.dropped))
             # The table describes the impression, and the findings only where there is none.
-            section = impression if findings else ""
+            described = sections.impression or sections.findings
+            section = "" if described == report else described
             reason = Reason.DAMAGED_REPORT.value if content is None else ""
             rows.append((patient[1:], study[1:], report, section, reason))
         if not rows:
@@ -88,13 +93,13 @@ class Mimic:
                 "mimic-cxr-reports.zip from PhysioNet's MIMIC-CXR project into the same folder"
             )
         columns = [*_KEYS, "report", "labelled_section", "reason"]
-        return pd.DataFrame(rows, columns=columns, dtype="str")
+        return pd.DataFrame(rows, columns=columns, dtype="str"), dropped
 
     def _report_files(self) -> Iterator[tuple[str, bytes | None]]:
         """Unpacked reports, then those only in the archive; None for one that is damaged."""
         loose = [name for name in self.files if name.endswith(".txt")]
         for name in progress(loose, "reports read", len(loose)):
-            yield name, Path(self.files[name]).read_bytes()
+            yield name, read_report(self.files[name])
         if "archive" not in self.files:
             return
         try:
@@ -102,11 +107,12 @@ class Mimic:
         except zipfile.BadZipFile:
             raise InputError("mimic-cxr-reports.zip is cut off: download it again") from None
         with archive:
-            for member in progress(archive.filelist, "reports read", len(archive.filelist)):
+            members = zipped_reports(archive)
+            for member in progress(members, "reports read", len(members)):
                 match = _STUDY_FILE.fullmatch(member.filename)
                 if match and match[1].endswith(".txt") and match[1] not in self.files:
                     try:
-                        yield match[1], archive.read(member)
+                        yield match[1], read_zipped(archive, member)
                     except (zipfile.BadZipFile, zlib.error):
                         yield match[1], None
 

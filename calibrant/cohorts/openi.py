@@ -3,16 +3,18 @@
 import re
 import tarfile
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import pandas as pd
 from defusedxml import ElementTree
 
+from calibrant.cohorts.headers import Kind, kind_of
 from calibrant.cohorts.labels import read_labels
 from calibrant.cohorts.openi_coding import coded_labels
-from calibrant.cohorts.sections import join_sections
+from calibrant.cohorts.report_files import parse_xml, read_report, tarred_reports
+from calibrant.cohorts.sections import NO_FINDINGS, join_sections, notes_on
 from calibrant.cohorts.studies import UNSTATED, Cohort, Reason, assemble, view_ranks
 from calibrant.errors import InputError
 from calibrant.tables.columns import find_column, require_column, texts
@@ -58,7 +60,8 @@ class OpenI:
 
     def read(self) -> Cohort:
         views = self._views()
-        rows = list(self._xml_studies()) or self._table_studies(views)
+        dropped: Counter[str] = Counter()
+        rows = list(self._xml_studies(dropped)) or self._table_studies(views, dropped)
         studies = pd.DataFrame([row[:3] for row in rows], columns=["study_id", "report", "reason"])
         # The collection has one study per patient, and no dates.
         studies = studies.assign(patient_id=studies["study_id"], date=pd.NaT)
@@ -70,40 +73,41 @@ class OpenI:
         images = pd.DataFrame(listed, columns=["study_id", "rank", "image"])
         labels = self._labels({study: terms for study, *_, terms in rows})
         if any("/" in key for key in self.files):
-            return assemble(studies, images, labels)
+            cohort = assemble(studies, images, labels)
+            return replace(cohort, notes=cohort.notes | dropped)
         # The same studies as with the images, so that a later download changes only the paths.
         cohort = assemble(studies, images.assign(image="absent"), labels)
         cohort.studies["image"] = pd.Series(None, cohort.studies.index, "str")
-        return Cohort(cohort.studies, cohort.left_out)
+        return replace(cohort, notes=dict(dropped))
 
-    def _xml_studies(self) -> Iterator[Study]:
+    def _xml_studies(self, dropped: Counter[str]) -> Iterator[Study]:
         for name, content in self._xml_files().items():
             study = name.removesuffix(".xml")
             try:
-                root = ElementTree.fromstring(content)
+                root = parse_xml(content)
+            except InputError:
+                raise
             except (ElementTree.ParseError, ValueError):
                 yield study, "", Reason.DAMAGED_REPORT.value, [], []
                 continue
-            parts = {part.get("Label"): part.text or "" for part in root.iter("AbstractText")}
-            report = join_sections(parts.get("FINDINGS", ""), parts.get("IMPRESSION", ""))
+            parts = root.iter("AbstractText")
+            report = _reference(
+                [(p.get("Label", ""), "".join(p.itertext())) for p in parts], dropped
+            )
             keys = [_image_key(image.get("id", "")) for image in root.iter("parentImage")]
             yield study, report, "", keys, [term.text or "" for term in root.findall("MeSH/major")]
 
     def _xml_files(self) -> dict[str, bytes]:
-        contents = {}
+        contents: dict[str, bytes] = {}
         if "archive" in self.files:
             try:
-                with tarfile.open(self.files["archive"]) as archive:
-                    for member in archive:
-                        match = _REPORT.fullmatch(member.name)
-                        if match and (file := archive.extractfile(member)):
-                            contents[match[1]] = file.read()
-            except (tarfile.TarError, EOFError, zlib.error):
+                contents = dict(tarred_reports(self.files["archive"], _REPORT))
+            except (tarfile.TarError, EOFError, zlib.error, RecursionError):
                 raise InputError("NLMCXR_reports.tgz is cut off: download it again") from None
         loose = (name for name in self.files if name.endswith(".xml"))
-        return contents | {name: Path(self.files[name]).read_bytes() for name in loose}
+        return contents | {name: read_report(self.files[name]) for name in loose}
 
-    def _table_studies(self, views: dict[str, int]) -> list[Study]:
+    def _table_studies(self, views: dict[str, int], dropped: Counter[str]) -> list[Study]:
         if "reports" not in self.files:
             raise InputError("the cohort has no reports: download NLMCXR_reports.tgz from Open-i")
         names = ["uid", "findings", "impression"]
@@ -111,8 +115,12 @@ class OpenI:
         keys: dict[str, list[str]] = {}
         for key in sorted(views.keys() | {key for key in self.files if "/" in key}):
             keys.setdefault(key.partition("/")[0], []).append(key)
+        names += [name for name in ("indication", "comparison") if find_column(table, name)]
         cells = zip(*(texts(table, require_column(table, name)) for name in names), strict=True)
-        reports = {study: join_sections(*parts) for study, *parts in cells}
+        reports = {
+            study: _reference(list(zip(names[1:], parts, strict=True)), dropped)
+            for study, *parts in cells
+        }
         coding = {}
         if mesh := find_column(table, "MeSH"):
             studies = texts(table, require_column(table, "uid"))
@@ -137,6 +145,14 @@ class OpenI:
             return coded
         table = read_table(self.files["labels"], ["uid"])
         return read_labels(table, texts(table, require_column(table, "uid")), complete=True)
+
+
+def _reference(parts: list[tuple[str, str]], dropped: Counter[str]) -> str:
+    """Join the labelled parts that may hold findings, the findings first, and count the others."""
+    found = [(kind_of(label), text) for label, text in parts if join_sections(text)]
+    dropped.update(notes_on(frozenset(kind for kind, _ in found if kind in NO_FINDINGS)))
+    found.sort(key=lambda part: part[0] != Kind.FINDINGS)
+    return join_sections(*(text for kind, text in found if kind not in NO_FINDINGS))
 
 
 def _image_key(name: str) -> str:

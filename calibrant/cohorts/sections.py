@@ -1,71 +1,105 @@
-"""The target text of a report: its findings and impression, never its history or indication."""
+"""The reference of a report: all of its text but what is known to hold no findings."""
 
-import functools
+import calendar
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
-_BANNER = re.compile(r"^[ \t]*FINAL REPORT[ \t]*$", re.MULTILINE)
-_NAMES = (
-    "Findings?|Impressions?|Conclusions?|Indications?|History|Comparisons?|Technique"
-    "|Recommendations?|Notification|Addendum"
+from calibrant import limits
+from calibrant.cohorts.headers import TITLE_WORDS, Header, Kind, headers, kind_at_the_head, words_of
+from calibrant.cohorts.markup import plain_text
+from calibrant.errors import InputError
+
+_BODY = (Kind.FINDINGS, Kind.IMPRESSION, Kind.ADDENDUM)
+_ENDS_ADDENDUM = (Kind.BANNER, Kind.PRELIMINARY)
+_SUBHEADINGS = (Kind.UNKNOWN, Kind.ANATOMY, Kind.DIAGNOSIS)
+_ABOUT_THE_EXAM = (Kind.COMPARISON, Kind.TECHNIQUE)
+_HEAD = (Kind.HISTORY, Kind.DETAILS, *_ABOUT_THE_EXAM)
+NO_FINDINGS = (*_HEAD, Kind.ADVICE, Kind.SIGNATURE)
+_PARAGRAPH = re.compile(r"\n[ \t]*+\n")
+_SENTENCE = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[DM][rs]\.)\s|\n(?=[ \t]*+[A-Z\n])")
+_ITEM = re.compile(r"(?<!\S)\d{1,2}[.)] ")
+_REQUEST = re.compile(
+    r"\s*+(?:an? )?(?:(?:\d+|_+)[ -]?(?:(?:years?|yr)[ -]old|y/?o\b|[MF] with)|rule out|r/o\b"
+    r"|(?:please )?(?:eval(?:uate)?|assess)\b|question\b|history of|h/o\b)",
+    re.IGNORECASE,
 )
-_HEADER = re.compile(
-    # A label that opens a line or a sentence; a known name anywhere; a known name on its own line.
-    r"(?:^|(?<=[.!?_] ))[ \t]*+(?=[A-Za-z][A-Za-z ,/&()_-]{0,70}+:)"
-    rf"(?![^:]*[a-z] (?:{_NAMES.upper()}):)([^:]+):"
-    rf"|\b((?:Clinical |CLINICAL )?(?:{_NAMES}|{_NAMES.upper()})):"
-    rf"|^[ \t]*((?i:{_NAMES}))[ \t]*$",
-    re.MULTILINE,
+_BOILERPLATE = TITLE_WORDS | words_of(
+    "none no not available prior priors previous comparison from dated ct exam examination study "
+    "studies radiology report was were is obtained performed am pm a n "
+    + " ".join([*calendar.month_name, *calendar.month_abbr])
 )
-_LINKS = {"and", "or", "of", "the", "s"}
-_FINDINGS = {"finding", "findings", "interpretation", "description"}
-_IMPRESSION = {"impression", "impressions", "conclusion", "conclusions", "opinion", "summary"}
-_QUALIFIERS = {"final", "radiographic", "radiologic", "imaging", "overall"}
-_BEFORE = re.compile(
-    r"\b(histor|indicat|reason|clinical|compar|techni|exam|procedure|study|date|time|patient|name"
-    r"|mrn|dob|accession|referr|order|question|diagnos|admit|wet|prelim|provisional|pfi|medical)"
-)
-_AFTER = re.compile(
-    r"\b(recomm|notif|addend|comment|attest|sign(ed|ature)|electronic|dictat|communicat"
-    r"|radiologist|reported|transcri)"
-)
-_TITLE_CORE = {"chest", "view", "views", "radiograph", "radiographs", "cxr", "portable", "ap", "pa"}
-_TITLE_WORDS = _TITLE_CORE | {
-    *("one", "two", "three", "single", "frontal", "lateral", "lat", "upright", "semi", "erect"),
-    *("supine", "bedside", "x", "ray", "rays", "film", "films", "at", "on", "hours"),
-}
+
+
+@dataclass(frozen=True)
+class Sections:
+    findings: str
+    impression: str
+    addenda: str
+    dropped: frozenset[Kind]
+
+    @property
+    def reference(self) -> str:
+        return join_sections(self.findings, self.impression, self.addenda)
 
 
 def target_text(report: str, *, bare: bool = False) -> str:
-    """Findings, then impression, on one line; "" if the report has neither.
+    """Findings, impression and addenda, on one line; "" if the report has none.
 
-    Text under an exam title such as `CHEST, TWO VIEWS:` stands in for missing findings. With
-    `bare`, so does text under no header, unless a history or the like follows it.
+    Without `bare`, text above the first header is left out.
     """
-    return join_sections(*findings_and_impression(report, bare=bare))
+    return read_sections(report, bare=bare).reference
 
 
-def findings_and_impression(report: str, *, bare: bool = False) -> tuple[str, str]:
-    """The two parts of `target_text`, either of which may be ""."""
-    # Addenda and wet reads stand above the banner, and may have an impression of their own.
-    report = _BANNER.split(report.replace("\r\n", "\n").replace("\r", "\n"))[-1]
-    sections: dict[str, list[str]] = {"findings": [], "title": [], "impression": []}
-    kind, start = "opening", 0
-    for header in _HEADER.finditer(report):
-        found = _kind(header[header.lastindex or 0])
-        # "CXR:" inside a history, or "Chest:" inside the findings, is no exam title.
-        mid_line = header.start() > 0 and report[header.start() - 1] != "\n"
-        if found is None or (found == "title" and (mid_line or kind in ("findings", "impression"))):
-            continue
-        if kind == "opening" and bare and found in ("impression", "after"):
-            kind = "title"
-        sections.get(kind, []).append(report[start : header.start()])
-        kind, start = found, header.end()
-        if "addend" in header[0].lower() and (sections["findings"] or sections["impression"]):
-            break
-    sections.get("title" if kind == "opening" and bare else kind, []).append(report[start:])
-    findings, title, impression = (join_sections(*parts) for parts in sections.values())
-    return findings or title, impression
+def dropped_sections(report: str) -> Counter[str]:
+    """A count of 1 for each kind of text that the reference lacks, as `Cohort.notes` words it."""
+    return notes_on(read_sections(report).dropped)
+
+
+def notes_on(dropped: frozenset[Kind]) -> Counter[str]:
+    names = (str(kind) if kind != Kind.OPENING else "title or letterhead" for kind in dropped)
+    return Counter(f"reports whose reference omits the {name}" for name in sorted(names))
+
+
+def refuse_long_report(size: int) -> None:
+    if size > limits.REPORT_BYTES:
+        raise InputError(f"a report is larger than the limit of {limits.REPORT_BYTES:,} bytes")
+
+
+def read_sections(report: str, *, bare: bool = True) -> Sections:
+    refuse_long_report(len(report))
+    parts: dict[Kind, list[str]] = {kind: [] for kind in _BODY}
+    dropped, into, in_body, has_text = set(), Kind.FINDINGS, False, False
+    sections = list(_split(plain_text(report)))
+    last = {kind: at for at, (kind, _) in enumerate(sections)}
+    last_head = max(last.get(kind, -1) for kind in _HEAD)
+    for at, (kind, text) in enumerate(sections):
+        if kind == Kind.BANNER:
+            into, in_body, has_text = Kind.FINDINGS, False, False
+        elif kind in _BODY and into != Kind.ADDENDUM:
+            into = kind
+        above_findings = not in_body and at < last.get(Kind.FINDINGS, -1)
+        if kind in (Kind.OPENING, Kind.BANNER, Kind.TITLE):
+            kept = _opening(text, above_findings) if bare or kind != Kind.OPENING else ""
+            kept = text if kind == Kind.TITLE and not above_findings else kept
+            kind = Kind.OPENING
+        elif kind == Kind.PRELIMINARY:
+            kept = "" if last.keys() & {Kind.BANNER, Kind.FINDINGS, Kind.IMPRESSION} else text
+        elif kind == Kind.HISTORY and not (in_body or has_text) and at < last_head:
+            kept = ""
+        elif kind in NO_FINDINGS:
+            kept = "" if above_findings else _beyond(kind, text, in_body or has_text)
+        else:
+            kept = text
+        parts[into].append(kept)
+        has_text |= _letters(kept) > 0
+        in_body |= kind in _BODY or kind == Kind.ANATOMY
+        if _letters(kept) < _letters(text):
+            dropped.add(kind)
+    findings, impression, addenda = (join_sections(*parts[kind]) for kind in _BODY)
+    return Sections(findings, impression, addenda, frozenset(dropped))
 
 
 def join_sections(*parts: str) -> str:
@@ -74,17 +108,91 @@ def join_sections(*parts: str) -> str:
     return unicodedata.normalize("NFC", " ".join(text.split()))
 
 
-@functools.lru_cache(maxsize=4096)
-def _kind(label: str) -> str | None:
-    """What a label opens; None for one such as `LUNGS:`, which stays inside its section."""
-    words = [word for word in re.findall("[a-z]+", label.lower()) if word not in _LINKS]
-    named = set(words) - _TITLE_WORDS - _QUALIFIERS
-    if named and named <= _FINDINGS | _IMPRESSION:
-        return "findings" if named & _FINDINGS else "impression"
-    if not named and _TITLE_CORE.intersection(words):
-        return "title"
-    # A sentence that ends in a colon is told from a header by its length and its first word.
-    lead = " ".join(words) if label.isupper() else " ".join(words[:1] * (len(words) <= 4))
-    if _AFTER.search(lead):
-        return "after"
-    return "before" if _BEFORE.search(lead) else None
+def _split(text: str) -> Iterator[tuple[Kind, str]]:
+    """Each section's kind and text. That of an unknown header starts with the header."""
+    found = list(_placed(headers(text)))
+    last = {header.kind: header.start for header in found}
+    kind, start, in_body = Kind.OPENING, 0, False
+    for marked in found:
+        # A wet read above the banner may have an impression of its own.
+        superseded = kind == Kind.PRELIMINARY and marked.start < last.get(Kind.BANNER, -1)
+        if superseded and marked.kind != Kind.ADDENDUM:
+            continue
+        above_findings = not in_body and marked.start < last.get(Kind.FINDINGS, -1)
+        header = marked if in_body else _at_the_head(marked, above_findings)
+        if _continues(kind, header, text, above_findings):
+            continue
+        yield kind, text[start : header.start]
+        kind = header.kind
+        start = header.start if kind in _SUBHEADINGS else header.end
+        in_body = kind != Kind.BANNER and (in_body or kind in (*_BODY, Kind.ANATOMY))
+    yield kind, text[start:]
+
+
+def _placed(found: Iterator[Header]) -> Iterator[Header]:
+    """The findings and impression of an addendum are part of it."""
+    added = False
+    for header in found:
+        added = header.kind == Kind.ADDENDUM or (added and header.kind not in _ENDS_ADDENDUM)
+        yield replace(header, kind=Kind.ADDENDUM) if added and header.kind in _BODY else header
+
+
+def _at_the_head(header: Header, above_findings: bool) -> Header:
+    """Above a findings header, a diagnosis is the referrer's."""
+    if header.kind == Kind.DIAGNOSIS and above_findings:
+        return replace(header, kind=Kind.HISTORY)
+    if header.kind == Kind.UNKNOWN:
+        return replace(header, kind=kind_at_the_head(header.label, above_findings))
+    return header
+
+
+def _continues(kind: Kind, header: Header, text: str, above_findings: bool) -> bool:
+    """Whether a label is only part of the section that it stands in, as `CXR:` in a history."""
+    if header.kind not in (*_SUBHEADINGS, Kind.TITLE):
+        return False
+    if kind not in (*NO_FINDINGS, Kind.PRELIMINARY):
+        return kind in _BODY or (header.kind == Kind.TITLE and kind in _SUBHEADINGS)
+    above = text[max(header.start - 80, 0) : header.start].rstrip(" \t")
+    if not above.endswith("\n"):
+        return kind == Kind.HISTORY and (
+            above_findings or header.kind in (Kind.UNKNOWN, Kind.TITLE)
+        )
+    if above[:-1].rstrip(" \t").endswith("\n"):
+        return False
+    is_sentence = header.label[0].islower() and above.rstrip()[-1:].isalpha()
+    return (kind == Kind.HISTORY and above_findings) or (
+        is_sentence and header.kind == Kind.UNKNOWN
+    )
+
+
+def _opening(text: str, above_findings: bool) -> str:
+    """Text under no header, less a title and, above a findings header, a letterhead or request."""
+    paragraphs = _PARAGRAPH.split(text)
+    if above_findings:
+        paragraphs = [p for p in paragraphs if re.search(r"[^\W\d]{3}[.!]", p)]
+        paragraphs = [p for p in paragraphs if not _REQUEST.match(p)]
+    titles = (p for p in paragraphs if words_of(p) <= _BOILERPLATE and p.strip()[-1:] != ".")
+    unwanted = set(titles)
+    return "\n".join(p for p in paragraphs if p not in unwanted)
+
+
+def _beyond(kind: Kind, text: str, in_body: bool) -> str:
+    """What follows the part of a section that its header speaks for."""
+    text = text.strip()
+    if kind in (*_ABOUT_THE_EXAM, Kind.DETAILS):
+        sentences = [sentence for sentence in _SENTENCE.split(text) if sentence.strip()]
+        # Among the findings, `Comparison: New effusion.` is a finding.
+        if kind == Kind.DETAILS or not in_body:
+            sentences = sentences[1:]
+        idle = (words_of(s) <= _BOILERPLATE or _REQUEST.match(s) for s in sentences)
+        return " ".join(sentences[next((at for at, no in enumerate(idle) if not no), len(text)) :])
+    if kind != Kind.SIGNATURE and _ITEM.match(text):
+        return "\n".join(p for p in _PARAGRAPH.split(text) if not _ITEM.match(p.lstrip()))
+    first, *later = _PARAGRAPH.split(text)
+    if kind == Kind.ADVICE and (item := _ITEM.search(first)):
+        later.insert(0, first[item.start() :])
+    return "\n".join(paragraph for paragraph in later if not _REQUEST.match(paragraph))
+
+
+def _letters(text: str) -> int:
+    return sum(map(str.isalpha, text))

@@ -2,18 +2,20 @@
 
 import zipfile
 import zlib
+from bisect import bisect
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 import pandas as pd
 from bs4 import UnicodeDammit
 
 from calibrant.cohorts import manifest
 from calibrant.cohorts.patients import PATIENT
+from calibrant.cohorts.report_files import read_report, read_zipped, zipped_reports
 from calibrant.cohorts.sections import target_text
-from calibrant.errors import InputError
+from calibrant.errors import InputError, describe
 from calibrant.live.arrivals import keys_of
 from calibrant.live.inbox import Entry, Inbox
 from calibrant.live.index import ID, OTHER_NAME, RESPELLED, Index
@@ -23,6 +25,8 @@ from calibrant.tables.columns import find_column, flags, numbers, require_column
 
 _NAMES = (*manifest.STUDY, *manifest.IMAGE)
 _WRITTEN = (*manifest.REPORT, *manifest.SECTIONS)
+
+Found = tuple[str, str, str, bool | None]  # study, digest, report, verdict
 
 
 @dataclass
@@ -41,22 +45,37 @@ class Reports:
         texts = [entry for entry in entries if entry.name.lower().endswith(".txt")]
         for entry, study in zip(texts, self._match_files(e.name for e in texts), strict=True):
             if study:
-                self._add_text(study, Path(entry.path).read_bytes())
-                self.finished.append(entry.path)
+                self._take(self._read_file(entry, study), entry, inbox)
         for entry in entries:
-            unmatched = self.skipped["unmatched"]
             if entry.is_table:
-                self._read_table(entry, inbox)
+                self._take(self._read_table(entry, inbox), entry, inbox)
             elif entry.name.lower().endswith(".zip"):
-                self._read_archive(entry)
-            elif inbox.is_folder or texts:
-                continue
-            else:
+                self._take(self._read_archive(entry), entry, inbox)
+            elif not inbox.is_folder and not texts:
                 raise InputError("reports come as a table, as .txt files, or as a zip of those.")
-            if self.skipped["unmatched"] == unmatched:  # or its other studies may yet be triaged
-                self.finished.append(entry.path)
 
-    def _read_table(self, entry: Entry, inbox: Inbox) -> None:
+    def _take(self, reader: Iterator[Found], entry: Entry, inbox: Inbox) -> None:
+        """All of a file's reports or none. A folder's bad file is named until it is mended."""
+        before = self.skipped.copy()
+        try:
+            found = list(reader)
+        except (InputError, OSError) as error:
+            if not inbox.is_folder:
+                raise
+            # A file may be named after a patient, so the message gives its place instead.
+            place = f"the folder's file number {bisect(inbox.entries, entry)} (by name)"
+            cause = describe(error).rstrip(".")
+            self.skipped = before + Counter([cause if place in cause else f"{place}: {cause}"])
+            return
+        for report in found:
+            self._add(*report)
+        if self.skipped["unmatched"] == before["unmatched"]:  # or its studies may yet be triaged
+            self.finished.append(entry.path)
+
+    def _read_file(self, entry: Entry, study: str) -> Iterator[Found]:
+        yield from self._read_text(study, read_report(entry.path))
+
+    def _read_table(self, entry: Entry, inbox: Inbox) -> Iterator[Found]:
         table = inbox.read_table(entry, (*_NAMES, *_WRITTEN, *PATIENT, "aligned"))
         judged = find_column(table, "aligned")
         if not judged and not find_column(table, *_WRITTEN):
@@ -79,18 +98,17 @@ class Reports:
         fresh = table.loc[unseen]
         texts = manifest.report_texts(fresh) if find_column(table, *_WRITTEN) else None
         for row in fresh.index:
-            self._add(
-                studies[row], digests[row], "" if texts is None else texts[row], verdicts[row]
-            )
+            yield studies[row], digests[row], "" if texts is None else texts[row], verdicts[row]
 
-    def _read_archive(self, entry: Entry) -> None:
+    def _read_archive(self, entry: Entry) -> Iterator[Found]:
         try:
             with zipfile.ZipFile(entry.path) as archive:
-                members = [name for name in archive.namelist() if name.lower().endswith(".txt")]
-                for member, study in zip(members, self._match_files(members), strict=True):
+                members = zipped_reports(archive)
+                studies = self._match_files(member.filename for member in members)
+                for member, study in zip(members, studies, strict=True):
                     if study:
-                        self._add_text(study, archive.read(member))
-        except (zipfile.BadZipFile, zlib.error):
+                        yield from self._read_text(study, read_zipped(archive, member))
+        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeError):
             raise InputError("a zip file of reports is damaged or cut off") from None
 
     def _match_files(self, names: Iterable[str]) -> pd.Series:
@@ -108,10 +126,10 @@ class Reports:
             studies.append(found[0] if len(found) == 1 else "")
         return pd.Series(studies, names.index, "str")
 
-    def _add_text(self, study: str, content: bytes) -> None:
+    def _read_text(self, study: str, content: bytes) -> Iterator[Found]:
         if not self.index.has_report(study, digest := _digest(content)):
             text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-            self._add(study, digest, target_text(text or "", bare=True), None)
+            yield study, digest, target_text(text or "", bare=True), None
 
     def _add(self, study: str, digest: str, report: str, verdict: bool | None) -> None:
         verdict = None if pd.isna(verdict) else verdict

@@ -52,6 +52,16 @@ def test_every_study_is_kept_or_counted(tmp_path, write_mimic, layout, zipped):
     assert studies.attrs["left_out"] == LEFT_OUT
 
 
+def test_unheaded_findings_and_addenda_are_kept_and_the_rest_counted(tmp_path, write_mimic):
+    unheaded = " FINAL REPORT\n INDICATION: Fever.\n \n COMPARISON: None.\n \n New effusion.\n"
+    texts = [unheaded, " ADDENDUM: A mass.\n" + REPORT]
+    write_mimic({n: (text, [PA]) for n, text in enumerate(texts)}, tmp_path)
+    cohort = index_cohort([tmp_path])
+    assert cohort.studies["report"].tolist() == ["New effusion.", "Clear. Normal. A mass."]
+    assert cohort.notes["reports whose reference omits the history or indication"] == 2
+    assert cohort.notes["reports whose reference omits the comparison"] == 1
+
+
 def test_labels_are_joined_by_name(tmp_path, write_mimic):
     write_mimic(STUDIES, tmp_path)
     rows = {"study_id": [50000001, 50000000], "Edema": [None, -1.0], "Cardiomegaly": [1.0, 0.0]}

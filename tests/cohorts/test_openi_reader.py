@@ -50,6 +50,15 @@ def test_projections_pick_the_frontal_image(tmp_path, write_image):
     assert studies.attrs["left_out"] == {"damaged report": 1}
 
 
+def test_only_parts_that_hold_no_findings_are_dropped_and_counted(tmp_path):
+    (tmp_path / "ecgen-radiology").mkdir()
+    more = '<AbstractText Label="ADDENDUM">A <b>small</b> mass.</AbstractText></Abstract>'
+    (tmp_path / "ecgen-radiology/7.xml").write_text(XML.replace("</Abstract>", more))
+    cohort = index_cohort([tmp_path])
+    assert cohort.studies["report"].tolist() == ["Clear. Normal. A small mass."]
+    assert cohort.notes == {"reports whose reference omits the history or indication": 1}
+
+
 def test_the_kaggle_copy(tmp_path, write_image):
     for name in ("1001", "2001"):
         write_image(tmp_path / f"images/images_normalized/7_IM-0001-{name}.dcm.png")
