@@ -34,18 +34,21 @@ stages:
       - calibrant/artifacts.py
       - calibrant/atomic.py
       - calibrant/cohorts/dicom.py
+      - calibrant/cohorts/headers.py
       - calibrant/cohorts/image_faults.py
       - calibrant/cohorts/images.py
       - calibrant/cohorts/ingest.py
       - calibrant/cohorts/label_origin.py
       - calibrant/cohorts/labels.py
       - calibrant/cohorts/manifest.py
+      - calibrant/cohorts/markup.py
       - calibrant/cohorts/mimic.py
       - calibrant/cohorts/openi.py
       - calibrant/cohorts/openi_coding.py
       - calibrant/cohorts/patients.py
       - calibrant/cohorts/public_tables.py
       - calibrant/cohorts/read.py
+      - calibrant/cohorts/report_files.py
       - calibrant/cohorts/sections.py
       - calibrant/cohorts/store.py
       - calibrant/cohorts/studies.py
