@@ -17,6 +17,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import softmax
 
 from calibrant import uncertainty_features
+from calibrant.alignment.lexical import words
 
 SCORER, TOKENIZER = RougeScorer(["rougeL"]), DefaultTokenizer()
 
@@ -70,7 +71,9 @@ def compare(reports, studies, size, joined, rng):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("labels", help="a table with a `findings` column")
-    reports = pd.read_csv(parser.parse_args().labels)["findings"].to_numpy()
+    reports = pd.read_csv(parser.parse_args().labels)["findings"]
+    # rouge-score drops signs such as <, so it is an oracle only for reports without them.
+    reports = reports[reports.map(words) == reports.map(TOKENIZER.tokenize)].to_numpy()
     rng = np.random.default_rng(0)
     cases = [(500, 4, 1), (300, 10, 1), (50, 10, 3)]
     print(pd.DataFrame(compare(reports, *case, rng) for case in cases).to_string(index=False))
