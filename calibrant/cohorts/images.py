@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -16,19 +17,31 @@ _BYTES_PER_PIXEL = 8  # at most: four channels of 16 bits
 _GAP = 0.25
 _GAP_8_BIT = 1.0  # a finished picture, whose look releases are calibrated on
 
+GreyRange = Callable[[np.ndarray], tuple[float, float]]
+
 
 def load_image(path: str | os.PathLike[str], side: int) -> Image.Image:
     """The centre square of a JPEG, PNG, TIFF or DICOM image, `side` pixels wide, in mode L.
 
     Grey values are stretched over 0 to 255, so that bit depth makes no difference.
     """
+    return _load(path, side, _anatomy_range)
+
+
+def load_image_format_1(path: str | os.PathLike[str], side: int) -> Image.Image:
+    """As releases of format 1 were calibrated: padding and markers count in the stretch."""
+    return _load(path, side, _whole_range)
+
+
+def _load(path: str | os.PathLike[str], side: int, grey_range: GreyRange) -> Image.Image:
     try:
         check_size(Path(path).stat().st_size / _BYTES_PER_PIXEL)
         data = Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"an image can't be read: {error.strerror}") from None
     try:
-        picture = _stretch(dicom.pixels(data)) if dicom.is_dicom(data) else _decode(data, side)
+        values = dicom.pixels(data) if dicom.is_dicom(data) else _decode(data, side)
+        picture = _stretch(values, *grey_range(values))
     except (InputError, MemoryError):
         raise
     except Image.DecompressionBombError:
@@ -42,7 +55,7 @@ def load_image(path: str | os.PathLike[str], side: int) -> Image.Image:
     return picture.resize((side, side), Image.Resampling.BICUBIC, box, reducing_gap=2)
 
 
-def _decode(data: bytes, side: int) -> Image.Image:
+def _decode(data: bytes, side: int) -> np.ndarray:
     picture = Image.open(io.BytesIO(data))
     check_size(picture.width * picture.height)
     # A JPEG is decoded at 1/2, 1/4 or 1/8 of its size where that still covers `side`.
@@ -50,11 +63,10 @@ def _decode(data: bytes, side: int) -> Image.Image:
     picture.load()
     ImageOps.exif_transpose(picture, in_place=True)
     deep = picture.mode.startswith(("I", "F"))
-    return _stretch(np.asarray(picture if deep else picture.convert("L")))
+    return np.asarray(picture if deep else picture.convert("L"))
 
 
-def _stretch(values: np.ndarray) -> Image.Image:
-    low, high = _anatomy_range(values)
+def _stretch(values: np.ndarray, low: float, high: float) -> Image.Image:
     if values.dtype == np.uint8 and (low, high) == (0, 255):
         return Image.fromarray(values)
     scaled = np.subtract(values, low, dtype=np.float32)
@@ -63,10 +75,14 @@ def _stretch(values: np.ndarray) -> Image.Image:
     return Image.fromarray(np.rint(scaled, out=scaled).clip(0, 255, out=scaled).astype(np.uint8))
 
 
+def _whole_range(values: np.ndarray) -> tuple[float, float]:
+    return float(values.min()), float(values.max())
+
+
 def _anatomy_range(values: np.ndarray) -> tuple[float, float]:
     """The darkest and brightest level, less padding and markers: lone levels far from the rest."""
     gap = _GAP_8_BIT if values.dtype == np.uint8 else _GAP
-    low, high = float(values.min()), float(values.max())
+    low, high = _whole_range(values)
     for _ in range(2):  # A border and a marker may lie at the same end.
         inner = values[(values > low) & (values < high)]
         if inner.size < values.size / 10:

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, JpegImagePlugin
 from pydicom import uid
 
-from calibrant.cohorts.images import DamagedImage, load_image
+from calibrant.cohorts.images import DamagedImage, load_image, load_image_format_1
 from calibrant.errors import InputError
 
 
@@ -170,6 +170,16 @@ def test_padding_and_markers_leave_the_contrast(tmp_path, picture, write_dicom, 
     expected = pixels(write_dicom(tmp_path / "plain.dcm", plain), 60)[6:-6, 6:-6]
     for path in (tmp_path / "marked.png", write_dicom(tmp_path / "m.dcm", marked, bits=16)):
         np.testing.assert_array_equal(pixels(path, 60)[6:-6, 6:-6], expected)
+
+
+def test_older_releases_and_finished_pictures_keep_their_stretch(tmp_path, picture):
+    marked = picture[:48] // 2 + 60
+    marked[0, :2] = 20, 200
+    expected = np.rint((marked - 20) / 180 * 255)
+    Image.fromarray(marked).save(tmp_path / "8.png")
+    Image.fromarray(marked.astype(np.uint16) * 16).save(tmp_path / "16.png")
+    np.testing.assert_allclose(pixels(tmp_path / "8.png", 48), expected, atol=1)
+    np.testing.assert_allclose(load_image_format_1(tmp_path / "16.png", 48), expected, atol=1)
 
 
 def test_an_inverse_shape_and_a_palette(tmp_path, picture, twin, write_dicom):
