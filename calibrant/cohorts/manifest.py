@@ -1,7 +1,9 @@
 """A manifest: a table with a row for each image, which gives its report and its patient."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -9,7 +11,7 @@ import pandas as pd
 from calibrant.cohorts import public_tables
 from calibrant.cohorts.labels import read_labels
 from calibrant.cohorts.patients import PATIENT, one_spelling
-from calibrant.cohorts.sections import join_sections, target_text
+from calibrant.cohorts.sections import dropped_sections, join_sections, target_text
 from calibrant.cohorts.studies import UNKNOWN, UNSTATED, Cohort, Reason, assemble
 from calibrant.cohorts.views import VIEW, image_ranks
 from calibrant.errors import InputError
@@ -63,7 +65,8 @@ class Manifest:
         studies.loc[studies["study_id"].isin(conflicts), "reason"] = Reason.CONFLICT.value
         studies.loc[studies["patient_id"].isna(), "reason"] = Reason.NO_PATIENT.value
         studies = studies.fillna({"report": "", "reason": ""})
-        return assemble(studies, self._listed_images(rows), labels)
+        cohort = assemble(studies, self._listed_images(rows), labels)
+        return replace(cohort, notes=cohort.notes | _dropped(self.table, rows["study_id"]))
 
     def _rows(self) -> pd.DataFrame:
         """Each row's study_id, patient_id, date, report and reason."""
@@ -120,17 +123,32 @@ def cells(table: pd.DataFrame, names: Sequence[str]) -> pd.Series:
 
 def report_texts(table: pd.DataFrame) -> pd.Series:
     """Each row's findings and impression, from a report column or from a column for each."""
-    if find_column(table, *SECTIONS) and not find_column(table, *REPORT):
-        columns = [cells(table, [name]) for name in SECTIONS]
-    else:
-        require_column(table, *REPORT, *SECTIONS)
-        columns = [cells(table, REPORT)]
     targets = [
         column.map({cell: target_text(cell, bare=True) for cell in column.unique()})
-        for column in columns
+        for column in _report_columns(table)
     ]
     reports = [join_sections(*parts) for parts in zip(*targets, strict=True)]
     return pd.Series(reports, table.index, "str")
+
+
+def _report_columns(table: pd.DataFrame) -> list[pd.Series]:
+    if find_column(table, *SECTIONS) and not find_column(table, *REPORT):
+        return [cells(table, [name]) for name in SECTIONS]
+    require_column(table, *REPORT, *SECTIONS)
+    return [cells(table, REPORT)]
+
+
+def _dropped(table: pd.DataFrame, study_ids: pd.Series) -> Counter[str]:
+    """How many studies' references omit each kind of text."""
+    columns = _report_columns(table)
+    notes = {cell: dropped_sections(cell) for column in columns for cell in column.unique()}
+    found = {
+        (note, study)
+        for column in columns
+        for study, cell in zip(study_ids, column, strict=True)
+        for note in notes[cell]
+    }
+    return Counter(sorted(note for note, _ in found))
 
 
 def refuse_rounded_ids(table: pd.DataFrame) -> None:

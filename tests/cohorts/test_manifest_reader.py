@@ -94,6 +94,12 @@ def test_rows_become_studies_or_are_counted(write):
     }
 
 
+def test_dropped_sections_are_counted_once_a_study(write):
+    rows = "".join(f"{study},1,HISTORY: Cough. FINDINGS: Clear.\n" for study in (1, 1, 2))
+    notes = index_cohort([write(f"study,patient,report\n{rows}3,1,Clear.\n")]).notes
+    assert [("history" in note, count) for note, count in notes.items()] == [(True, 2)]
+
+
 def test_a_manifest_without_images(write):
     studies = read_cohort(write("study,patient,report\n1,1,Clear.\n"))
     assert len(studies) == 1 and studies["image"].isna().all()
