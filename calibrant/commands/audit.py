@@ -35,9 +35,10 @@ def run(args: Namespace) -> None:
         done, months = live.audit_by_month(reports)
         live_versions.commit("Record an audit")
         print(f"{done['new reports']:,} new reports.")
-        for why, remark in _SKIPPED.items():
-            if count := done.get(f"skipped, {why}"):
-                print(f"{count:,} {remark}.")
+        for name, count in done.items():
+            if count and name.startswith("skipped, "):
+                why = name.removeprefix("skipped, ")
+                print(f"{count:,} {_SKIPPED.get(why, f'skipped: {why}')}.")
         if len(months):
             print(f"\n{month_table(months).to_string(index=False)}\n")
         print(*sentences(months), done["suspension"] or "No breach has been found.", sep="\n")

@@ -25,16 +25,21 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="keep the live release's models, and calibrate on audited studies since this date",
     )
     instead.add_argument("--rollback", action="store_true", help="go back to the last live release")
+    instead.add_argument(
+        "--lift-hold",
+        action="store_true",
+        help="let the live release pass drafts again after a shift, without waiting for reports",
+    )
     instead.add_argument("--list", action="store_true", help="only show the releases")
 
 
 def run(args: Namespace) -> None:
     telemetry.turn_off()
-    from calibrant.workspace import live, live_pointer, releases, root
+    from calibrant.workspace import live, live_ledger, live_pointer, releases, root
     from calibrant.workspace.live_versions import Versions, commit
 
     if args.promote is not None and (
-        args.rollback or args.list or (args.promote and args.recalibrate)
+        args.rollback or args.list or args.lift_hold or (args.promote and args.recalibrate)
     ):
         raise InputError("--promote RELEASE stands alone; --promote goes only with --recalibrate.")
     with root.enter():
@@ -42,6 +47,13 @@ def run(args: Namespace) -> None:
         if args.list:
             for name in releases.names():
                 print(f"{name}{'  live' if name in promoted[-1:] else ''}")
+            return
+        live_ledger.restore(versions)
+        if args.lift_hold:
+            live.lift_hold(versions)
+            versions.push()
+            commit(f"Lift the hold on release {promoted[-1]}")
+            print(f"The hold on release {promoted[-1]} is lifted, and the ledger records that.")
             return
         if args.rollback:
             if len(promoted) < 2:

@@ -7,6 +7,10 @@ from calibrant import telemetry
 
 _REMARKS = {
     "taken as new patients": "came without a patient id, and were taken for new patients",
+    "review, no patient id": (
+        "have no patient id, so the models may have trained on them. Give ids; or, where there "
+        "are none and the models can have seen no patient, say so with --new-patients"
+    ),
     "decided before": "were decided before, and are not decided again",
     "waiting": "are not whole yet, and wait for the next run",
 }
@@ -23,6 +27,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--bh",
         action="store_true",
         help="decide by Benjamini-Hochberg over this batch, instead of the certified threshold",
+    )
+    parser.add_argument(
+        "--new-patients",
+        action="store_true",
+        help="state that the models saw none of the patients, so that studies need no patient id",
     )
     parser.add_argument(
         "--out",
@@ -42,7 +51,7 @@ def run(args: Namespace) -> None:
     if out:
         output_format(out)
     with root.enter() as workspace:
-        done = live.triage(source, args.bh, out)
+        done = live.triage(source, args.bh, out, args.new_patients)
         live_versions.commit("Record a triage")
         batches = [name for name in live.LEDGER.batches() if name.endswith(TRIAGE)]
         caveat = releases.live_caveat()
@@ -54,7 +63,7 @@ def run(args: Namespace) -> None:
         if name.startswith("review, "):
             print(f"{count:8,}  {name.removeprefix('review, ')}")
     for name, remark in _REMARKS.items():
-        if done[name]:
+        if done.get(name):
             print(f"{done[name]:,} {remark}.")
     if done["other files"]:
         print(f"{done['other files']:,} other files were ignored.")

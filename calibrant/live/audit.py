@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 
 from calibrant.alignment.criterion import Reading
-from calibrant.artifacts import write_json, write_parquet
+from calibrant.alignment.decisions import ALL
+from calibrant.artifacts import write_parquet
 from calibrant.conditions import CONDITIONS
 from calibrant.live import ledger
 from calibrant.live.breach import is_breach, log_evidence
+from calibrant.live.clearing import is_clear
 from calibrant.live.inbox import Inbox
-from calibrant.live.index import Index
+from calibrant.live.index import BATCH_NUMBER, WITHIN_LIMIT, Index
 from calibrant.live.later_reports import Reports
 from calibrant.live.release import Machine, Release
 from calibrant.live.repeats import error_interval
@@ -25,7 +27,7 @@ class Audit:
     machine: Machine
 
     def run(self, inbox: Inbox) -> Reports:
-        """Record the new reports, together with any breach that they show."""
+        """Record the new reports, together with any breach that they show or hold they clear."""
         reports = Reports(self.index)
         reports.read(inbox)
         if reports.new:
@@ -35,16 +37,19 @@ class Audit:
             outcomes = outcomes.sort_values(["day", "rowid"], ignore_index=True)
             outcomes = self._judgeable(outcomes, reports)
             breaches = self.index.ledger.latest_record(ledger.AUDIT).get("breaches", {})
+            ended: dict[str, ledger.Hold] = {}
             outcomes["aligned"] = False
             for name, some in outcomes.groupby("release"):
                 release = self.releases(str(name))
                 outcomes.loc[some.index, "aligned"] = self._judge(release, some)
                 if why := self._breach(release, outcomes.loc[some.index]):
                     breaches.setdefault(name, why)
+                elif self._clears_hold(release, outcomes.loc[some.index]):
+                    ended |= self.index.ledger.ended(release.name)
             with self.index.ledger.adding(ledger.AUDIT) as folder:
                 kept = outcomes[["study_id", "report", "verdict", "digests", "aligned"]]
                 write_parquet(kept.astype({"verdict": "boolean"}), folder / ledger.OUTCOMES)
-                write_json({"breaches": breaches}, folder / ledger.RECORD)
+                self.index.ledger.write_record(folder, ended, breaches=breaches)
             self.index.catch_up()
         inbox.remember(reports.finished, done=True)
         return reports
@@ -91,17 +96,39 @@ class Audit:
                 )
         return None
 
+    def _clears_hold(self, release: Release, new: pd.DataFrame) -> bool:
+        """Every stratum that could pass must be shown to be within alpha."""
+        hold = self.index.ledger.holds().get(release.name)
+        if not hold or hold.until:
+            return False
+        condition = (
+            f"release = ? AND cleared AND NOT passed AND {BATCH_NUMBER} >= ? AND {WITHIN_LIMIT} "
+            "ORDER BY rowid"
+        )
+        most, alpha = release.most_studies, release.settings.alpha
+        columns = "study_id, stratum, patient, aligned"
+        held = self.index.studies(columns, condition, release.name, hold.since, most)
+        latest = held["study_id"].map(new.set_index("study_id")["aligned"].astype(float))
+        held["aligned"] = latest.fillna(held["aligned"].astype(float))
+        strata = [held[held["stratum"] == name] for name in {*release.thresholds, *held["stratum"]}]
+        return bool(strata) and all(
+            is_clear(some["aligned"].to_numpy(float), some["patient"].to_numpy(), alpha, most)
+            for some in strata
+        )
+
 
 def by_month(index: Index) -> pd.DataFrame:
     """Aggregates by month, release and stratum, for the drafts that passed and those held back.
 
-    `worst` is the error if every draft that has no report is misaligned.
+    `worst` is the error if every draft that has no report is misaligned. A row that is a `total`
+    adds up the strata of its month and release.
     """
     month = "substr(day, 1, 7) AS month"
     totals = index.studies(f"{month}, release, count(*) AS studies", "1 GROUP BY 1, 2")
     cleared = index.studies(f"{month}, release, stratum, passed, patient, aligned", "cleared")
-    rows = []
-    for keys, some in cleared.groupby(["month", "release", "stratum", "passed"]):
+    together = cleared[cleared["stratum"] != ALL].assign(stratum=ALL, total=True)
+    both, rows = pd.concat([cleared.assign(total=False), together]), []
+    for keys, some in both.groupby(["month", "release", "total", "stratum", "passed"]):
         reported = some.dropna(subset="aligned")
         misaligned = ~reported["aligned"].to_numpy(bool)
         errors, lacking = int(misaligned.sum()), len(some) - len(reported)
@@ -110,10 +137,11 @@ def by_month(index: Index) -> pd.DataFrame:
         worst = (errors + lacking) / len(some)
         rows.append((*keys, len(some), lacking, errors, error, *interval, worst))
     columns = [
-        *("month", "release", "stratum", "passed", "drafts", "without_report", "misaligned"),
-        *("error", "low", "high", "worst"),
+        *("month", "release", "total", "stratum", "passed", "drafts", "without_report"),
+        *("misaligned", "error", "low", "high", "worst"),
     ]
     months = totals.merge(pd.DataFrame(rows, columns=columns), "left", ["month", "release"])
     counts = {"drafts": 0, "without_report": 0, "misaligned": 0, "passed": 1}
-    kinds = dict.fromkeys(counts, int) | dict.fromkeys(columns[-4:], float) | {"passed": bool}
-    return months.fillna({**counts, "stratum": ""}).astype(kinds)
+    kinds = dict.fromkeys(counts, int) | dict.fromkeys(columns[-4:], float)
+    months = months.fillna({**counts, "stratum": "", "total": False}).astype(kinds)
+    return months.astype({"passed": bool, "total": bool})

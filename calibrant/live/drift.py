@@ -38,8 +38,7 @@ class Shift:
         return (
             f"Scores have shifted: {self.recent_above:.0%} of the last {self.studies} studies "
             f"score above {max(self.score, 0):.2f}, against {self.calibration_above:.0%} at "
-            f"calibration (p = {self.p_value:.1g}). Nothing passes until they return, or until a "
-            "new release."
+            f"calibration (p = {self.p_value:.1g})."
         )
 
 

@@ -17,7 +17,7 @@ import pandas as pd
 from calibrant.artifacts import read_parquet
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
-from calibrant.live.ledger import DECISIONS, OUTCOMES, TRIAGE, Ledger
+from calibrant.live.ledger import AUDIT, DECISIONS, OUTCOMES, TRIAGE, Ledger
 from calibrant.live.marks import study_keys
 
 FORMAT = 1
@@ -32,6 +32,7 @@ _SCHEMA = f"""
         {", ".join(_STUDY)}, batch, labels, aligned, report_batch, report_order, UNIQUE (study_id)
     );
     CREATE INDEX IF NOT EXISTS by_release ON studies (release);
+    CREATE INDEX IF NOT EXISTS by_patient ON studies (patient, eligible);
     CREATE TABLE IF NOT EXISTS names (
         name, rank, study_id, PRIMARY KEY (name, rank, study_id)
     ) WITHOUT ROWID;
@@ -42,6 +43,12 @@ _SCHEMA = f"""
 # names; by any of them as a spreadsheet might respell it.
 SENT_AS, ID, OTHER_NAME, RESPELLED = range(4)
 UNKNOWN_PATIENT = "?"  # before the study's id, so that each such study is a patient of its own
+BATCH_NUMBER = "CAST(substr(batch, 9) AS INTEGER)"  # of 2025-03/000041-triage
+# A condition: the study is among its patient's first so many eligible ones.
+WITHIN_LIMIT = """rowid < coalesce((
+    SELECT other.rowid FROM studies AS other WHERE other.patient = studies.patient
+    AND other.eligible = 1 ORDER BY other.rowid LIMIT 1 OFFSET ?
+), rowid + 1)"""
 
 
 class Index:
@@ -56,13 +63,16 @@ class Index:
         if lost := known.difference(batches):
             raise InputError(
                 f"{len(lost):,} batches have gone from {self.ledger.folder}, so their studies "
-                "would be decided again. Check out the newest commit of live/; or, to go on "
-                f"without them, delete {self.store}."
+                "would be decided again. Check out the newest commit of live/, or put them back "
+                "from a backup."
             )
         for batch in batches:
             if batch not in known:
                 with self.database:
-                    (self._add_decisions if batch.endswith(TRIAGE) else self._add_outcomes)(batch)
+                    if batch.endswith(TRIAGE):
+                        self._add_decisions(batch)
+                    elif batch.endswith(AUDIT):
+                        self._add_outcomes(batch)
                     self.database.execute("INSERT INTO batches VALUES (?)", (batch,))
 
     def named(
@@ -77,6 +87,11 @@ class Index:
             and (patient in ("", known) or (known.startswith(UNKNOWN_PATIENT) and not surely))
         ]
         return [study for rank, study in found if rank == min(found)[0]]
+
+    def studies_so_far(self, patients: Iterable[str]) -> dict[str, int]:
+        """Each patient's eligible studies, under any release."""
+        query = "SELECT count(*) FROM studies WHERE patient = ? AND eligible = 1"
+        return {key: self.database.execute(query, (key,)).fetchone()[0] for key in set(patients)}
 
     def has_report(self, study_id: str, digest: str) -> bool:
         query = "SELECT 1 FROM reports WHERE study_id = ? AND digest = ?"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from calibrant.conformal.patients import earlier_studies
 from calibrant.conformal.selection import select
 from calibrant.live.drift import Scores, Shift, shifts_along
 from calibrant.live.reasons import Reason
@@ -15,39 +16,48 @@ from calibrant.live.release import Release
 class Standing:
     """What earlier nights have left for this release."""
 
-    recent: Scores  # of its latest eligible, familiar studies, oldest first
+    recent: Scores  # of its latest watched studies since any hold ended, oldest first
+    accepted: Scores  # those under that hold, which are now as usual as calibration's
+    so_far: dict[str, int]  # each patient's eligible studies
+    held: bool
     breach: str | None
 
 
 def decide(
     studies: pd.DataFrame, release: Release, standing: Standing, by_batch: bool
-) -> tuple[pd.DataFrame, list[Shift | None]]:
+) -> tuple[pd.DataFrame, Shift | None]:
     """Add `eligible`, `threshold`, `p_value`, `cleared`, `passed` and `reason`.
 
-    `studies` has `fault`, `trained`, `familiar`, `gate`, `stratum`, `score` and `patient`. An
-    *eligible* study is one that calibration stands for. It has *cleared* if its score would pass
-    it, and has passed unless a shift or a breach holds all studies back. Also returns what each
-    look for a shift found.
+    `studies` has `fault`, `trained`, `nameless`, `familiar`, `gate`, `stratum`, `score` and
+    `patient`. An *eligible* study is one that could calibrate, and calibration stands for each
+    patient's first few. One of those has *cleared* if its score would pass it, and has passed
+    unless a shift or a breach holds all studies back. Also returns the shift that begins a hold.
     """
-    eligible = (studies["fault"] == "") & ~studies["trained"]
+    eligible = (studies["fault"] == "") & ~studies["trained"] & ~studies["nameless"]
+    patients = studies["patient"]
+    earlier = patients.map(standing.so_far) + eligible.groupby(patients).cumsum() - 1
+    counted = eligible & (earlier < release.most_studies)
     threshold = studies["stratum"].map(release.thresholds).astype(float)
     p_values = pd.Series(np.nan, studies.index)
-    cleared = eligible & (studies["score"] >= threshold)
-    if by_batch and eligible.any():
-        p_values[eligible], cleared[eligible] = _select(studies[eligible], release)
+    cleared = counted & (studies["score"] >= threshold)
+    if by_batch and counted.any():
+        p_values[counted], cleared[counted] = _select(studies[counted], release)
 
-    watched = eligible & studies["familiar"]
-    shifts = _shifts(studies[watched], release, standing.recent)
-    shifted = pd.Series(False, studies.index)
-    shifted[watched] = np.array([shift is not None for shift in shifts], bool)
+    watched = counted & studies["familiar"]
+    shifts = [] if standing.held else _shifts(studies[watched], release, standing)
+    held = pd.Series(standing.held, studies.index)
+    if shifts:
+        held[watched] = np.logical_or.accumulate([shift is not None for shift in shifts])
 
     reasons = [
         (studies["fault"] != "", studies["fault"]),
         (studies["trained"], Reason.TRAINED),
         (~studies["familiar"], Reason.UNFAMILIAR),
+        (studies["nameless"], Reason.NO_PATIENT),
+        (~counted, Reason.FREQUENT),
         (studies["gate"] != "", f"{Reason.BARRED} " + studies["gate"]),
         (bool(standing.breach), Reason.SUSPENDED),
-        (shifted, Reason.SHIFTED),
+        (held, Reason.SHIFTED),
         (cleared, Reason.SELECTED if by_batch else Reason.CERTIFIED),
         (by_batch, Reason.NOT_SELECTED),
         (threshold.isna(), Reason.NO_THRESHOLD),
@@ -65,11 +75,17 @@ def decide(
         passed=np.isin(reason, [Reason.SELECTED, Reason.CERTIFIED]),
         reason=reason,
     )
-    return decided, shifts
+    return decided, next(filter(None, shifts), None)
+
+
+def _calibration(release: Release) -> pd.DataFrame:
+    """Each patient's first studies. A release of format 1 keeps the later ones too."""
+    known = release.calibration
+    return known[earlier_studies(pd.factorize(known["patient"])[0]) < release.most_studies]
 
 
 def _select(studies: pd.DataFrame, release: Release) -> tuple[np.ndarray, np.ndarray]:
-    known = release.calibration
+    known = _calibration(release)
     selection = select(
         known["score"],
         known["aligned"],
@@ -82,12 +98,17 @@ def _select(studies: pd.DataFrame, release: Release) -> tuple[np.ndarray, np.nda
     return selection.p_values, selection.selected
 
 
-def _shifts(studies: pd.DataFrame, release: Release, recent: Scores) -> list[Shift | None]:
+def _shifts(studies: pd.DataFrame, release: Release, standing: Standing) -> list[Shift | None]:
     """Unfamiliar images are left out on both sides: they are barred whatever the others score."""
-    known = release.calibration[release.calibration["familiar"]]
+    known, recent = _calibration(release), standing.recent
+    known = known[known["familiar"]]
     stream = Scores(
         np.concatenate([recent.values, studies["score"]]),
         np.concatenate([recent.patients, studies["patient"]]),
     )
     calibration = Scores(known["score"].to_numpy(), known["patient"].to_numpy())
-    return shifts_along(calibration, stream, len(studies))
+    shifts = shifts_along(calibration, stream, len(studies))
+    if not len(standing.accepted.values):
+        return shifts
+    again = shifts_along(standing.accepted, stream, len(studies))
+    return [shift if other else None for shift, other in zip(shifts, again, strict=True)]

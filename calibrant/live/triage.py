@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from calibrant.artifacts import write_json, write_parquet
+from calibrant.artifacts import write_parquet
 from calibrant.conditions import CONDITIONS
 from calibrant.live import ledger
 from calibrant.live.arrivals import Intake
-from calibrant.live.drift import WINDOWS, Scores
+from calibrant.live.drift import Shift
 from calibrant.live.image_arrivals import image_arrivals
 from calibrant.live.inbox import Inbox
 from calibrant.live.index import Index
 from calibrant.live.marks import were_trained_on
 from calibrant.live.release import SAMPLE_COLUMNS, Machine, Release
-from calibrant.live.rules import Standing, decide
+from calibrant.live.rules import decide
 from calibrant.live.sample_arrivals import sample_arrivals
+from calibrant.live.standing import standing_of
 from calibrant.report.triage import decision_table, save_page
 from calibrant.tables.write import write_table
 
@@ -44,7 +45,6 @@ class Tally:
     passed: int = 0
     reviewed: Counter[str] = field(default_factory=Counter)  # by reason
     without_patient: int = 0
-    shift: str | None = None  # the latest that held any of them back
 
 
 @dataclass
@@ -54,6 +54,7 @@ class Triage:
     index: Index
     probe_memo: Path
     by_batch: bool = False
+    new_patients: bool = False  # the user's word that the models saw none who come without an id
     tally: Tally = field(default_factory=Tally)
 
     def run(self, inbox: Inbox) -> Intake:
@@ -81,9 +82,9 @@ class Triage:
         check_probes(models, self.probe_memo)
         return models
 
-    def _decide(self, studies: pd.DataFrame) -> tuple[pd.DataFrame, list[str], str | None]:
-        """The decisions, what held any of them back, and the shift as it now stands."""
-        models, name, record = self._models, self.release.name, self.index.ledger
+    def _decide(self, studies: pd.DataFrame) -> tuple[pd.DataFrame, Shift | None]:
+        """The decisions, and the shift that begins a hold among them."""
+        models = self._models
         given = studies.reindex(columns=["pixels", *SAMPLE_COLUMNS])
         drafted = given[given.notna().any(axis=1)]
         assessed = models.assess(drafted) if len(drafted) else drafted.drop(columns="pixels")
@@ -95,20 +96,14 @@ class Triage:
         assessed = assessed.astype(dict.fromkeys(blanks, object)).fillna(blanks).astype(kinds)
         studies = studies.drop(columns=SAMPLE_COLUMNS, errors="ignore").join(assessed)
         studies["trained"] = were_trained_on(studies, self.release.trained)
+        studies["nameless"] = (studies["patient_id"] == "") & (not self.new_patients)
+        standing = standing_of(self.release, self.index, studies["patient"])
+        return decide(studies, self.release, standing, self.by_batch)
 
-        standing = Standing(self._recent_scores(), record.breach(name))
-        decided, shifts = decide(studies, self.release, standing, self.by_batch)
-        found = [str(shift) for shift in shifts if shift][-1:]
-        self.tally.shift = found[0] if found else self.tally.shift
-        latest = (shifts[-1] and str(shifts[-1])) if shifts else record.shift(name)
-        return decided, [standing.breach] if standing.breach else found, latest or None
-
-    def _recent_scores(self) -> Scores:
-        condition = "release = ? AND eligible AND familiar ORDER BY rowid DESC LIMIT ?"
-        recent = self.index.studies("score, patient", condition, self.release.name, max(WINDOWS))
-        return Scores(recent["score"].to_numpy(float), recent["patient"].to_numpy(object))[::-1]
-
-    def _record(self, decided: pd.DataFrame, holds: list[str], shift: str | None) -> None:
+    def _record(self, decided: pd.DataFrame, shift: Shift | None) -> None:
+        name, record = self.release.name, self.index.ledger
+        begun = {name: ledger.Hold(str(shift), record.next_number())} if shift else {}
+        why = record.breach(name) or record.shift(name) or (shift and f"{shift} {ledger.WAYS_OUT}")
         now = datetime.datetime.now(datetime.UTC)
         decided = decided.assign(
             release=self.release.name,
@@ -117,14 +112,14 @@ class Triage:
             day=decided["day"].replace("", f"{now:%Y-%m-%d}"),
         ).astype(dict.fromkeys(CONDITIONS, np.int8))
         inputs = decided[_INPUTS].astype(object)
-        with self.index.ledger.adding(ledger.TRIAGE) as folder:
+        with record.adding(ledger.TRIAGE) as folder:
             write_parquet(decided[_DECISIONS], folder / ledger.DECISIONS)
             write_parquet(inputs.where(inputs.notna(), None), folder / ledger.INPUTS)
             write_table(decision_table(decided), folder / ledger.TABLE)
-            save_page(decided, self.release, holds, folder / ledger.PAGE)
-            write_json({"release": self.release.name, "shift": shift}, folder / ledger.RECORD)
+            save_page(decided, self.release, [str(why)] if why else [], folder / ledger.PAGE)
+            record.write_record(folder, begun, release=name, new_patients=self.new_patients)
         tally = self.tally
-        tally.batches.append(self.index.ledger.folder / self.index.ledger.batches()[-1])
+        tally.batches.append(record.folder / record.batches()[-1])
         tally.decided += decided["study_id"].tolist()
         tally.passed += int(decided["passed"].sum())
         tally.reviewed.update(decided.loc[~decided["passed"], "reason"])

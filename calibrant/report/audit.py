@@ -9,7 +9,7 @@ from calibrant.alignment.decisions import ALL
 
 
 def sentences(months: pd.DataFrame) -> list[str]:
-    passed = months[months["passed"]]
+    passed = months[months["passed"] & ~months["total"]]
     drafts, lacking, errors = passed[["drafts", "without_report", "misaligned"]].sum()
     if not drafts:
         return ["No draft has passed yet."]
@@ -29,11 +29,12 @@ def month_table(months: pd.DataFrame) -> pd.DataFrame:
     """Drafts that were *held* had the score to pass, but a shift or a breach held them back."""
     known = months["error"].notna()
     kind = np.where(months["passed"], "passed", "held")
+    stratum = months["stratum"].replace(ALL, "").mask(months["total"], "in all strata")
     table = {
         "Month": months["month"],
         "Release": months["release"],
         "Studies": months["studies"],
-        "Drafts": (kind + " " + months["stratum"].replace(ALL, "")).str.strip(),
+        "Drafts": (kind + " " + stratum).str.strip(),
         "Number": months["drafts"],
         "No report": months["without_report"],
         "Misaligned": months["misaligned"],

@@ -3,6 +3,7 @@
 What they return is aggregates, fit for a log or a scheduler.
 """
 
+import datetime
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,9 +13,9 @@ import pandas as pd
 
 from calibrant.atomic import replacing
 from calibrant.errors import InputError
-from calibrant.live.ledger import DECISIONS
-from calibrant.workspace import live_pointer
-from calibrant.workspace.live_versions import DATA, LEDGER, LIVE, STORE, Versions, recorded
+from calibrant.live.ledger import DECISIONS, LIFT
+from calibrant.workspace import live_ledger, live_pointer
+from calibrant.workspace.live_versions import DATA, LEDGER, LIVE, STORE, Versions
 
 if TYPE_CHECKING:
     from calibrant.live.index import Index
@@ -25,7 +26,7 @@ AUDITED = DATA / "audited"
 
 
 def suspension() -> str | None:
-    """Why the live release passes nothing: a breach, or a shift in its latest scores."""
+    """Why the live release passes nothing: a breach or a hold. Restore the ledger first."""
     name = live_pointer.live()
     return name and (LEDGER.breach(name) or LEDGER.shift(name))
 
@@ -35,17 +36,32 @@ def open_ledger(versions: Versions) -> Iterator["Index"]:
     """Restore what DVC has of the ledger first, or its studies would be decided again."""
     from calibrant.live.index import open_index
 
-    for month in recorded(LEDGER.folder.name):
-        versions.restore(month)
+    live_ledger.restore(versions)
     with open_index(LEDGER, STORE) as index:
         yield index
-    for month in LEDGER.months():
-        if any(month.iterdir()):
-            versions.record(month)
+    live_ledger.record(versions)
 
 
-def triage(source: Path, by_batch: bool = False, out: Path | None = None) -> dict[str, Any]:
-    """`out` gets the decision of every study in `source`, whichever run made it."""
+def lift_hold(versions: Versions) -> None:
+    """End the live release's hold on the user's word, which the ledger keeps."""
+    with open_ledger(versions):
+        name = live_pointer.live()
+        if name and (why := LEDGER.breach(name)):
+            raise InputError(f"a breach can't be lifted. {why}")
+        if not name or not LEDGER.shift(name):
+            raise InputError("there is no hold to lift.")
+        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        with LEDGER.adding(LIFT) as folder:
+            LEDGER.write_record(folder, LEDGER.ended(name), release=name, lifted_at=now)
+
+
+def triage(
+    source: Path, by_batch: bool = False, out: Path | None = None, new_patients: bool = False
+) -> dict[str, Any]:
+    """`out` gets the decision of every study in `source`, whichever run made it.
+
+    `new_patients` states that the models saw none of the patients who come without an id.
+    """
     from calibrant.live.inbox import Inbox
     from calibrant.live.triage import Triage
     from calibrant.workspace import releases
@@ -55,7 +71,7 @@ def triage(source: Path, by_batch: bool = False, out: Path | None = None) -> dic
     versions = Versions()
     release = releases.obtain_live(versions)
     with open_ledger(versions) as index:
-        work = Triage(release, releases.machine(), index, STORE / "probed", by_batch)
+        work = Triage(release, releases.machine(), index, STORE / "probed", by_batch, new_patients)
         intake = work.run(Inbox(source, index, reread=out is not None))
         if out:
             _export(index, work.tally.decided + intake.repeated, out)
@@ -71,7 +87,7 @@ def triage(source: Path, by_batch: bool = False, out: Path | None = None) -> dic
         "waiting": intake.waiting,
         "other files": intake.ignored,
         "batches": len(tally.batches),
-        "suspension": suspension() or tally.shift,
+        "suspension": suspension(),
         **versions.push(),
     }
 
@@ -101,7 +117,7 @@ def audit_by_month(reports: Path) -> tuple[dict[str, Any], pd.DataFrame]:
             list(filter(None, [suspension(), release.caveat()])),
             partial,
         )
-    passed = months[months["passed"]]
+    passed = months[months["passed"] & ~months["total"]]
     summary = {
         "release": release.name,
         "new reports": len(found.new),

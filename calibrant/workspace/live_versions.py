@@ -11,20 +11,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ruamel.yaml import YAML
+from ruamel.yaml import YAML, YAMLError
 
 from calibrant.artifacts import read_json, write_json
 from calibrant.atomic import replacing
 from calibrant.errors import InputError
 from calibrant.live.ledger import Ledger, staging
 from calibrant.progress import log
-from calibrant.workspace import history
+from calibrant.workspace import history, live_history
 
 if TYPE_CHECKING:
     from calibrant.workspace.cache import Cache
 
 LIVE, DATA, STORE = Path("live"), Path("data"), Path("data/.store/live")
 LEDGER = Ledger(DATA / "ledger")
+LEDGER_POINTERS = LIVE / LEDGER.folder.name
 _SCRATCH = Path(".dvc/tmp")
 _PUSHED = _SCRATCH / "calibrant-pushed.json"
 
@@ -78,29 +79,35 @@ class Versions:
             YAML().dump({"outs": [entry]}, partial)
 
     def restore(self, folder: Path) -> None:
-        """Bring back any file that the folder's .dvc file lists, and leave newer ones alone."""
-        from calibrant.workspace.graph import open_repo
-
-        pointer = pointer_of(folder)
-        here, listed = _counts(folder), _recorded_counts(pointer)
+        """Bring back any missing file of a release, which checks its own files' contents."""
+        here, listed = _counts(folder), _recorded_counts(pointer_of(folder))
         if here == listed:
             return
-        folder.mkdir(parents=True, exist_ok=True)  # or DVC checks it out, file by file
-        if not self._cache.fetch(pointer.as_posix()):
-            if here[0] >= listed[0]:
-                return
+        copies = self.copies(folder)
+        if copies is None and here[0] < listed[0]:
             raise InputError(
                 f"files are missing from {folder}, and neither the cache nor the remote has them."
             )
-        with open_repo() as repo:
-            locate = repo.cache.local.oid_to_path
-        for file in json.loads(Path(locate(_entry(pointer)["md5"])).read_bytes()):
-            if not (target := folder / file["relpath"]).exists():
+        for target, (_, copy) in (copies or {}).items():
+            if not target.exists():
                 with staging(folder.parent) as partial:
                     partial.mkdir()
-                    shutil.copyfile(locate(file["md5"]), partial / target.name)
+                    shutil.copyfile(copy, partial / target.name)
                     target.parent.mkdir(parents=True, exist_ok=True)
                     (partial / target.name).rename(target)
+
+    def copies(self, folder: Path) -> dict[Path, tuple[str, Path]] | None:
+        """Each recorded file's MD5 and its sound copy in the cache; None if any can't be had."""
+        from calibrant.workspace.graph import open_repo
+
+        pointer = pointer_of(folder)
+        folder.mkdir(parents=True, exist_ok=True)  # or DVC checks it out, file by file
+        if not self._cache.fetch(pointer.as_posix()):
+            return None
+        with open_repo() as repo:
+            locate = repo.cache.local.oid_to_path
+        files = json.loads(Path(locate(entry_of(pointer)["md5"])).read_bytes())
+        return {folder / f["relpath"]: (f["md5"], Path(locate(f["md5"]))) for f in files}
 
     def push(self) -> dict[str, bool]:
         """Send what the remote lacks. The result is for a summary, and empty without a remote."""
@@ -128,16 +135,21 @@ def commit(message: str) -> None:
     """Or a `git stash` would take the only pointer to the newest decisions with it."""
     try:
         history.commit([LIVE], message)
+        live_history.keep_newest(LEDGER_POINTERS)
     except InputError as error:
         log.warning("Commit %s/ yourself, as %s", LIVE, error)
 
 
-def _entry(pointer: Path) -> dict[str, Any]:
-    return YAML(typ="safe").load(pointer)["outs"][0]
+def entry_of(pointer: Path) -> dict[str, Any]:
+    try:
+        entry = YAML(typ="safe").load(pointer)["outs"][0]
+        return {key: entry[key] for key in ("md5", "nfiles", "size")}
+    except (YAMLError, LookupError, TypeError):
+        raise InputError(f"{pointer} is damaged. To mend it: git checkout -- {pointer}") from None
 
 
 def _recorded_counts(pointer: Path) -> tuple[int, int]:
-    entry = _entry(pointer)
+    entry = entry_of(pointer)
     return entry["nfiles"], entry["size"]
 
 

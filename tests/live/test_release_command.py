@@ -214,7 +214,7 @@ def test_a_ledger_that_lost_batches_is_refused(workspace, calibrant, clinic, tmp
     assert "2 were decided before" in calibrant("triage", manifest)
     for folder in ("data/ledger", "live/ledger"):
         shutil.rmtree(folder)
-    assert "1 batches have gone" in calibrant("triage", manifest, status=1)
+    assert "older than the ledger" in calibrant("triage", manifest, status=1)
 
 
 @pytest.mark.slow

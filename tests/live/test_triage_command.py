@@ -31,13 +31,15 @@ def test_the_threshold_decides_whatever_the_batch(
     together = decisions()
     release = live_release(workspace)
     above = pd.to_numeric(together["score"]) >= release.thresholds["all"]
+    above &= together["reason"] != Reason.FREQUENT
     assert sorted(together.index) == sorted(studies["study_id"])
     assert (above == (together["decision"] == "pass")).all() and 0 < above.sum() < len(above)
     assert (together["release"] == release.name).all() and (together["findings"] != "").any()
 
     for decision in ("pass", "review"):
-        first = together.index[together["decision"] == decision][0]
+        first = together.query("decision == @decision and reason != @Reason.FREQUENT").index[0]
         alone = studies[studies["study_id"] == first].assign(study_id=decision)
+        alone["patient_id"] = decision
         calibrant("triage", clinic.manifest(alone, tmp_path / decision))
         columns = ["decision", "reason", "draft"]
         assert decisions().loc[decision, columns].equals(together.loc[first, columns])
@@ -63,7 +65,7 @@ def test_a_calibration_study_scores_as_it_did_at_calibration(workspace, calibran
 
 def test_bh_over_the_batch_is_an_option(workspace, calibrant, clinic, decisions, tmp_path):
     calibrant("triage", clinic.manifest(clinic.studies(40), tmp_path / "in"), "--bh")
-    table, release = decisions(), live_release(workspace)
+    table, release = decisions().query("reason != @Reason.FREQUENT"), live_release(workspace)
     known, alpha = release.calibration, release.settings.alpha
     scores = pd.to_numeric(table["score"]).fillna(-np.inf)
     expected = library.select(known["score"], known["aligned"], scores, alpha, known["patient"])
@@ -194,7 +196,7 @@ def test_a_plain_folder_knows_studies_by_content(
     folder.mkdir()
     pictures[0].save(folder / "=1+1.png")
     pictures[1].save(folder / "scan.png")
-    assert "2 came without a patient id" in calibrant("triage", folder)
+    assert "2 came without a patient id" in calibrant("triage", folder, "--new-patients")
     shutil.copy(folder / "=1+1.png", folder / "copy.png")
     pictures[2].save(folder / "scan.png")
     calibrant("triage", folder, "--out", tmp_path / "all.csv")
@@ -231,7 +233,7 @@ def test_nothing_passes_while_scores_are_shifted(workspace, calibrant, clinic, d
     assert "of which 0 pass" in printed and "Scores have shifted" in printed
     assert live.suspension() in printed
 
-    # One study shows nothing by itself: the window remembers.
+    # One study shows nothing by itself: the hold remains.
     calibrant("triage", clinic.manifest(shifted[:1].assign(study_id="one"), tmp_path / "one"))
     assert decisions().loc["one", "reason"] == Reason.SHIFTED
 
