@@ -9,7 +9,7 @@ _REMARKS = {
     "taken as new patients": "came without a patient id, and were taken for new patients",
     "review, no patient id": (
         "have no patient id, so the models may have trained on them. Give ids; or, where there "
-        "are none and the models can have seen no patient, say so with --new-patients"
+        "are none and the models can have seen no patient, say so with --no-patient-seen"
     ),
     "decided before": "were decided before, and are not decided again",
     "waiting": "are not whole yet, and wait for the next run",
@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="decide by Benjamini-Hochberg over this batch, instead of the certified threshold",
     )
     parser.add_argument(
-        "--new-patients",
+        "--no-patient-seen",
         action="store_true",
         help="state that the models saw none of the patients, so that studies need no patient id",
     )
@@ -51,7 +51,7 @@ def run(args: Namespace) -> None:
     if out:
         output_format(out)
     with root.enter() as workspace:
-        done = live.triage(source, args.bh, out, args.new_patients)
+        done = live.triage(source, args.bh, out, args.no_patient_seen)
         live_versions.commit("Record a triage")
         batches = [name for name in live.LEDGER.batches() if name.endswith(TRIAGE)]
         caveat = releases.live_caveat()

@@ -54,7 +54,7 @@ class Triage:
     index: Index
     probe_memo: Path
     by_batch: bool = False
-    new_patients: bool = False  # the user's word that the models saw none who come without an id
+    no_patient_seen: bool = False  # the user's word, for studies without a patient id
     tally: Tally = field(default_factory=Tally)
 
     def run(self, inbox: Inbox) -> Intake:
@@ -96,7 +96,7 @@ class Triage:
         assessed = assessed.astype(dict.fromkeys(blanks, object)).fillna(blanks).astype(kinds)
         studies = studies.drop(columns=SAMPLE_COLUMNS, errors="ignore").join(assessed)
         studies["trained"] = were_trained_on(studies, self.release.trained)
-        studies["nameless"] = (studies["patient_id"] == "") & (not self.new_patients)
+        studies["nameless"] = (studies["patient_id"] == "") & (not self.no_patient_seen)
         standing = standing_of(self.release, self.index, studies["patient"])
         return decide(studies, self.release, standing, self.by_batch)
 
@@ -117,7 +117,7 @@ class Triage:
             write_parquet(inputs.where(inputs.notna(), None), folder / ledger.INPUTS)
             write_table(decision_table(decided), folder / ledger.TABLE)
             save_page(decided, self.release, [str(why)] if why else [], folder / ledger.PAGE)
-            record.write_record(folder, begun, release=name, new_patients=self.new_patients)
+            record.write_record(folder, begun, release=name, no_patient_seen=self.no_patient_seen)
         tally = self.tally
         tally.batches.append(record.folder / record.batches()[-1])
         tally.decided += decided["study_id"].tolist()

@@ -56,11 +56,11 @@ def lift_hold(versions: Versions) -> None:
 
 
 def triage(
-    source: Path, by_batch: bool = False, out: Path | None = None, new_patients: bool = False
+    source: Path, by_batch: bool = False, out: Path | None = None, no_patient_seen: bool = False
 ) -> dict[str, Any]:
     """`out` gets the decision of every study in `source`, whichever run made it.
 
-    `new_patients` states that the models saw none of the patients who come without an id.
+    `no_patient_seen` states that the models saw none of the patients who come without an id.
     """
     from calibrant.live.inbox import Inbox
     from calibrant.live.triage import Triage
@@ -71,7 +71,9 @@ def triage(
     versions = Versions()
     release = releases.obtain_live(versions)
     with open_ledger(versions) as index:
-        work = Triage(release, releases.machine(), index, STORE / "probed", by_batch, new_patients)
+        work = Triage(
+            release, releases.machine(), index, STORE / "probed", by_batch, no_patient_seen
+        )
         intake = work.run(Inbox(source, index, reread=out is not None))
         if out:
             _export(index, work.tally.decided + intake.repeated, out)

@@ -155,6 +155,6 @@ def test_a_study_without_a_patient_id_passes_only_on_the_users_word(
 ):
     studies = clinic.studies(10).drop(columns="patient_id")
     printed = calibrant("triage", clinic.manifest(studies, tmp_path / "in"))
-    assert "of which 0 pass" in printed and "--new-patients" in printed
+    assert "of which 0 pass" in printed and "--no-patient-seen" in printed
     again = clinic.manifest(studies.assign(study_id="n" + studies["study_id"]), tmp_path / "again")
-    assert live.triage(again, new_patients=True)["passed"] > 0
+    assert live.triage(again, no_patient_seen=True)["passed"] > 0

@@ -79,7 +79,8 @@ def test_an_old_commit_lifts_nothing(workspace, calibrant, clinic, tmp_path, way
     for folder in (later, "data/.store"):
         shutil.rmtree(folder)
     for command in [("triage", inbox), ("release", "--promote", 1), ("status",)]:
-        assert "older than the ledger" in (printed := calibrant(*command, status=1))
+        printed = calibrant(*command, status=1)
+        assert "older than the ledger" in printed
     git(*re.search("git (checkout .* live)", printed)[1].split())
     assert "Suspended." in calibrant("status", status=1)
     assert contents() == before

@@ -18,6 +18,7 @@ from calibrant.alignment.criterion import Criterion, Reading
 from calibrant.artifacts import read_parquet
 from calibrant.conditions import CONDITIONS
 from calibrant.live import inbox, ledger, scoring
+from calibrant.live.reasons import Reason
 from calibrant.live.release import Machine, Release
 from calibrant.workspace import live, live_pointer, releases
 
@@ -111,6 +112,11 @@ def test_a_release_of_format_1_decides_and_is_audited_as_before(
         assert "forgives invented findings" in calibrant(*command)
     assert "forgives invented" in (live.LEDGER.latest("triage") / ledger.PAGE).read_text("utf-8")
     old, new = (recorded(side, ledger.DECISIONS).drop(columns="decided_at") for side in (then, now))
+    # The one change: a patient's studies past the limit go to review.
+    frequent = new["reason"] == Reason.FREQUENT
+    assert frequent.mean() < 0.1
+    old.loc[frequent, ["passed", "cleared"]] = False
+    old.loc[frequent, "reason"] = Reason.FREQUENT.value
     pd.testing.assert_frame_equal(new, old, rtol=0, atol=1e-9)
     assert len(new) == 200 and 0 < new["passed"].sum() < 200
     outcomes = recorded(now, ledger.OUTCOMES)

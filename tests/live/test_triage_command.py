@@ -196,7 +196,7 @@ def test_a_plain_folder_knows_studies_by_content(
     folder.mkdir()
     pictures[0].save(folder / "=1+1.png")
     pictures[1].save(folder / "scan.png")
-    assert "2 came without a patient id" in calibrant("triage", folder, "--new-patients")
+    assert "2 came without a patient id" in calibrant("triage", folder, "--no-patient-seen")
     shutil.copy(folder / "=1+1.png", folder / "copy.png")
     pictures[2].save(folder / "scan.png")
     calibrant("triage", folder, "--out", tmp_path / "all.csv")
