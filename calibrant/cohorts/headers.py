@@ -52,6 +52,7 @@ _HEADER = re.compile(
     rf"|{_OPENS}(?![^:\n]{{0,70}}[a-z] (?:{_NAMES.upper()}):)(?P<colon>{_LABEL})"
     r"\**+(?!(?<=\d):\d):\**+"
     rf"|\b(?P<named>(?:Clinical |CLINICAL )?(?:{_NAMES}|{_NAMES.upper()})):"
+    rf"|{_OPENS}(?P<tight>{_NAMES}|{_NAMES.upper()})-(?=[A-Z0-9])"
     rf"|{_OPENS}(?P<dash>{_LABEL})\**+ ?(?:[\u2013\u2014]|-++(?=\s))"
     rf"|^[ \t]*+[*#=_\[-]{{0,40}}+[ \t]*+(?P<alone>{_LABEL})[*#=\] \t-]*+$"
     rf"|{_OPENS}(?P<addendum>ADDENDUM|Addendum)\b",
@@ -88,13 +89,13 @@ _VOCABULARY = {
         | _set(
             "patient medical past surgical relevant pertinent provided additional brief chief "
             "presenting present illness signs information info data details statement context "
-            "note notes diagnosis dx condition finding findings impression summary request"
+            "diagnosis dx condition finding findings impression summary request"
         ),
     ),
     Kind.COMPARISON: (_set("comparison comparisons"), _EXAM | _set("prior previous date")),
     Kind.DETAILS: (
-        _DETAILS | _set("record"),
-        _EXAM | _REFERRAL | _set("patient medical number no id time age contact service attending"),
+        _DETAILS | _set("record id age"),
+        _EXAM | _REFERRAL | _set("patient medical number no time contact service attending"),
     ),
     Kind.TECHNIQUE: (_EXAM | _set("technique protocol"), _set("type performed description")),
     Kind.ADVICE: (_ADVICE, _set("follow up")),

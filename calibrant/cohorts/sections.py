@@ -23,12 +23,13 @@ _SENTENCE = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[DM][rs]\.)\s|\n(?=[ \t]*
 _ITEM = re.compile(r"(?<!\S)\d{1,2}[.)] ")
 _REQUEST = re.compile(
     r"\s*+(?:an? )?(?:(?:\d+|_+)[ -]?(?:(?:years?|yr)[ -]old|y/?o\b|[MF] with)|rule out|r/o\b"
-    r"|(?:please )?(?:eval(?:uate)?|assess)\b|question\b|history of|h/o\b)",
+    r"|(?:please )?(?:eval(?:uate)?|assess)\b|history of|h/o\b)",
     re.IGNORECASE,
 )
 _BOILERPLATE = TITLE_WORDS | words_of(
     "none no not available prior priors previous comparison from dated ct exam examination study "
-    "studies radiology report was were is obtained performed am pm a n "
+    "studies radiology report was were is obtained performed am pm a n made last yesterday today "
+    "earlier same day days week weeks ago outside xxxx "
     + " ".join([*calendar.month_name, *calendar.month_abbr])
 )
 
@@ -82,7 +83,11 @@ def read_sections(report: str, *, bare: bool = True) -> Sections:
             into = kind
         above_findings = not in_body and at < last.get(Kind.FINDINGS, -1)
         if kind in (Kind.OPENING, Kind.BANNER, Kind.TITLE):
-            kept = _opening(text, above_findings) if bare or kind != Kind.OPENING else ""
+            kept = (
+                _opening(text, above_findings, at < last_head)
+                if bare or kind != Kind.OPENING
+                else ""
+            )
             kept = text if kind == Kind.TITLE and not above_findings else kept
             kind = Kind.OPENING
         elif kind == Kind.PRELIMINARY:
@@ -165,11 +170,12 @@ def _continues(kind: Kind, header: Header, text: str, above_findings: bool) -> b
     )
 
 
-def _opening(text: str, above_findings: bool) -> str:
-    """Text under no header, less a title and, above a findings header, a letterhead or request."""
+def _opening(text: str, above_findings: bool, above_head: bool) -> str:
+    """Text under no header, less a title, and less a letterhead or request that opens a report."""
     paragraphs = _PARAGRAPH.split(text)
     if above_findings:
         paragraphs = [p for p in paragraphs if re.search(r"[^\W\d]{3}[.!]", p)]
+    if above_findings or above_head:
         paragraphs = [p for p in paragraphs if not _REQUEST.match(p)]
     titles = (p for p in paragraphs if words_of(p) <= _BOILERPLATE and p.strip()[-1:] != ".")
     unwanted = set(titles)
@@ -181,8 +187,7 @@ def _beyond(kind: Kind, text: str, in_body: bool) -> str:
     text = text.strip()
     if kind in (*_ABOUT_THE_EXAM, Kind.DETAILS):
         sentences = [sentence for sentence in _SENTENCE.split(text) if sentence.strip()]
-        # Among the findings, `Comparison: New effusion.` is a finding.
-        if kind == Kind.DETAILS or not in_body:
+        if sentences and _is_only_about(kind, sentences[0], in_body):
             sentences = sentences[1:]
         idle = (words_of(s) <= _BOILERPLATE or _REQUEST.match(s) for s in sentences)
         return " ".join(sentences[next((at for at, no in enumerate(idle) if not no), len(text)) :])
@@ -192,6 +197,14 @@ def _beyond(kind: Kind, text: str, in_body: bool) -> str:
     if kind == Kind.ADVICE and (item := _ITEM.search(first)):
         later.insert(0, first[item.start() :])
     return "\n".join(paragraph for paragraph in later if not _REQUEST.match(paragraph))
+
+
+def _is_only_about(kind: Kind, sentence: str, in_body: bool) -> bool:
+    """`Comparison: CT of last May.` names a study, but `Comparison: New effusion.` is a finding."""
+    if in_body or kind != Kind.COMPARISON:
+        return kind == Kind.DETAILS or not in_body
+    words = words_of(sentence)
+    return 2 * len(words & _BOILERPLATE) > len(words)
 
 
 def _letters(text: str) -> int:
