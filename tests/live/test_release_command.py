@@ -62,7 +62,7 @@ def test_only_promotion_and_rollback_change_the_live_release(
     studies = clinic.studies(10)
     for name, choice in [("a", ["--list"]), ("b", ["--promote", 2]), ("c", ["--rollback"])]:
         calibrant("release", *choice)
-        renamed = studies.assign(study_id=name + studies["study_id"])
+        renamed = studies.assign(**{key: name + studies[key] for key in ("study_id", "patient_id")})
         calibrant("triage", clinic.manifest(renamed, tmp_path / name))
     a, b, c = (some for _, some in decisions().groupby(lambda study: study[0]))
     assert a["draft"].tolist() == b["draft"].tolist() == c["draft"].tolist()
@@ -228,7 +228,7 @@ def test_a_team_with_its_own_generator(workspace, calibrant, rerun, decisions, t
         "select.strata": "finding",
     }
     # The verdicts judge, so the criterion may be one-sided.
-    rerun("finetune", own | {"criterion.invent_no_pathology": False}, skip=["labeler"])
+    rerun("holdout", own | {"criterion.invent_no_pathology": False}, skip=["labeler"])
     assert "forgives" not in calibrant("release", "--promote")
 
     new = samples[:150].assign(study_id="n" + samples["study_id"], patient=samples["study_id"])
