@@ -10,6 +10,7 @@ from importlib.metadata import version
 
 from calibrant.errors import describe, is_debugging
 from calibrant.progress import log
+from calibrant.proxy import bypass_for_loopback
 
 COMMANDS = {
     "init": "create a workspace, or point one at a cohort or a remote",
@@ -44,6 +45,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = parse(sys.argv[1:] if argv is None else argv)
+    bypass_for_loopback()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A column's name may be in any script.
     handler = logging.StreamHandler()

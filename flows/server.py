@@ -1,6 +1,8 @@
 """A Prefect server on loopback, for as long as one command runs."""
 
+import contextvars
 import os
+import shlex
 import socket
 import threading
 import time
@@ -13,9 +15,15 @@ from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
-from prefect.settings import PREFECT_API_URL, temporary_settings
+from prefect.settings import (
+    PREFECT_API_AUTH_STRING,
+    PREFECT_API_URL,
+    PREFECT_SERVER_API_AUTH_STRING,
+    temporary_settings,
+)
 
 from calibrant.errors import InputError
+from calibrant.flows.secret import SECRET, kept_secret, new_secret
 
 _PATIENCE = 20  # seconds
 
@@ -33,6 +41,27 @@ def prefect_api(port: int | None = None) -> Iterator[str]:
                 raise InputError("The Prefect server that PREFECT_API_URL names does not answer.")
         yield url.removesuffix("/api")
         return
+    secret = _users_secret() or (new_secret() if port is None else kept_secret())
+    guard = {PREFECT_SERVER_API_AUTH_STRING: secret, PREFECT_API_AUTH_STRING: secret}
+    with temporary_settings(guard), _own_server(port) as address:
+        yield address
+
+
+def how_to_log_in() -> str:
+    """Where the UI's password is, and never the password. Ask before starting the server."""
+    if PREFECT_API_URL.value():
+        return "It is your team's server: log in as usual."
+    if _users_secret():
+        return "Log in with the auth string that you have set for Prefect."
+    return f"Log in with the line that `cat {shlex.quote(str(SECRET.absolute()))}` prints."
+
+
+def _users_secret() -> str | None:
+    return PREFECT_SERVER_API_AUTH_STRING.value() or PREFECT_API_AUTH_STRING.value()
+
+
+@contextmanager
+def _own_server(port: int | None) -> Iterator[str]:
     from prefect.server.api.server import create_app
 
     try:
@@ -43,7 +72,8 @@ def prefect_api(port: int | None = None) -> Iterator[str]:
     server = uvicorn.Server(
         uvicorn.Config(app, log_config=None, log_level="critical", timeout_graceful_shutdown=2)
     )
-    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    context = contextvars.copy_context()  # The secret is in it, and websockets look it up there.
+    thread = threading.Thread(target=context.run, args=(server.run, [listener]), daemon=True)
     thread.start()
     while not server.started:
         if not thread.is_alive():

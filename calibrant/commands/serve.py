@@ -54,14 +54,15 @@ def run(args: Namespace) -> None:
         load_params()
     configure_prefect(workspace, args.port)
     from calibrant.flows.serve import serve_jobs
-    from calibrant.flows.server import prefect_api
+    from calibrant.flows.server import how_to_log_in, prefect_api
 
     with schedule.turn("serve") as free:
         if not free:
             raise InputError("Another `calibrant serve` is serving this workspace.")
+        log_in = how_to_log_in()
         with prefect_api(args.port) as address:
             schedule.replace_jobs(jobs)
-            log.info("Prefect's UI: %s", address)
+            log.info("Prefect's UI: %s\n%s", address, log_in)
             for name, moment in due.items():
                 log.info("The next %s: %s", name, f"{moment:%Y-%m-%d %H:%M %Z}")
             serve_jobs(workspace, jobs)

@@ -1,5 +1,9 @@
 """One small run of both flows on a generated cohort whose every id and report holds a marker."""
 
+import select
+import socket
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -108,3 +112,15 @@ def logits_workspace(env, tmp_path):
         return workspace
 
     return make
+
+
+@pytest.fixture
+def proxy():
+    """A proxy on loopback that answers nothing, and knows whether anyone tried it."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        names = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
+        yield SimpleNamespace(
+            settings=dict.fromkeys(names, address) | {"no_proxy": "example.org", "NO_PROXY": ""},
+            was_called=lambda: bool(select.select([listener], [], [], 0)[0]),
+        )

@@ -10,11 +10,13 @@ from datetime import UTC, datetime, timedelta
 import httpx
 import psutil
 import pytest
+from websockets.exceptions import WebSocketException
+from websockets.sync.client import connect
 
 from calibrant.errors import InputError
 from calibrant.workspace import schedule
 
-from .test_nothing_leaks import assert_no_leak
+from .test_nothing_leaks import assert_no_leak, shareable_bytes
 
 GRACE = timedelta(minutes=10)
 
@@ -62,10 +64,20 @@ class Server:
             "calibrant", "serve", "--port", port, "--retry-delay", 1, *arguments
         )
 
+    @property
+    def secret(self):
+        own = self.workspace.env.get("PREFECT_SERVER_API_AUTH_STRING")
+        return own or (self.workspace / "data/.prefect-secret").read_text().strip()
+
+    def post(self, path, secret):
+        auth = secret and tuple(secret.split(":"))
+        url = f"{self.address}/api/{path}"
+        return httpx.post(url, json={}, auth=auth, timeout=30, trust_env=False)
+
     def read(self, what):
         try:
-            return httpx.post(f"{self.address}/api/{what}/filter", json={}, timeout=30).json()
-        except httpx.TransportError:
+            return self.post(f"{what}/filter", self.secret).raise_for_status().json()
+        except (httpx.TransportError, FileNotFoundError):
             assert self.process.poll() is None, self.process.stdout.read()
             return []
 
@@ -78,8 +90,17 @@ class Server:
 
     def trigger(self, flow):
         deployment = self.wait_for("deployments", lambda d: d["entrypoint"].endswith(flow))
-        url = f"{self.address}/api/deployments/{deployment['id']}/create_flow_run"
-        return httpx.post(url, json={}, timeout=30).json()["id"]
+        path = f"deployments/{deployment['id']}/create_flow_run"
+        return self.post(path, self.secret).json()["id"]
+
+    def open(self, open_page, path):
+        """Log in to the UI, as its owner would."""
+        page = open_page(f"{self.address}/{path}")
+        page.locator("input[type=password]").fill(self.secret)
+        page.keyboard.press("Enter")
+        page.locator("input[type=password]").wait_for(state="detached")
+        page.goto(f"{self.address}/{path}")
+        return page
 
     def ended(self, run):
         final = ("COMPLETED", "FAILED", "CANCELLED", "CRASHED")
@@ -116,11 +137,41 @@ def test_a_scheduled_run_is_summarised_in_the_ui_and_committed(finished, serve, 
     listening = {c.laddr.ip for c in psutil.Process(server.process.pid).net_connections()}
     assert listening == {"127.0.0.1"}
 
-    page = open_page(f"{server.address}/artifacts/artifact/{summary['id']}")
+    page = server.open(open_page, f"artifacts/artifact/{summary['id']}")
     page.get_by_text("2 stages ran and 17 were cached").first.wait_for()
     page.close()
     server.kill()
     assert_no_leak(finished)
+
+
+@pytest.mark.slow
+def test_serve_answers_only_its_owner_and_bypasses_a_proxy(
+    logits_workspace, serve, proxy, open_page
+):
+    workspace = logits_workspace()
+    workspace.set({"nli.model": "absent/on/purpose"})  # Only the sets flow runs.
+    workspace.env |= proxy.settings
+    server = serve(workspace, "--cron", "0 0 29 2 *")
+    run = server.trigger("pipeline")
+    for wrong in (None, "calibrant:wrong"):
+        assert server.post("flow_runs/filter", wrong).status_code == 401
+    events = f"{server.address.replace('http', 'ws')}/api/events/in"
+    with pytest.raises(WebSocketException), connect(events, proxy=None):
+        pass
+
+    server.ended(run)
+    assert (workspace / "data/report/sets.txt").exists()
+    summary = server.wait_for("artifacts", lambda artifact: artifact["key"] == "pipeline-summary")
+    page = server.open(open_page, f"artifacts/artifact/{summary['id']}")
+    page.get_by_text("absent/on/purpose").first.wait_for()
+    page.close()
+    assert f"cat {workspace / 'data/.prefect-secret'}" in server.kill().text
+    assert (workspace / "data/.prefect-secret").stat().st_mode & 0o777 == 0o600
+    (workspace / "logits.npz").unlink()  # Git's log is read as text.
+    workspace.commit()
+    password = server.secret.partition(":")[2].encode()
+    assert [where for where, found in shareable_bytes(workspace) if password in found] == []
+    assert not proxy.was_called()
 
 
 @pytest.mark.slow

@@ -1,0 +1,58 @@
+"""The Prefect server that `run` starts, and the way to it."""
+
+import os
+import sys
+
+import pytest
+
+from calibrant.flows.secret import SECRET, kept_secret
+from calibrant.proxy import bypass_for_loopback
+from calibrant.telemetry import OFF
+
+from .driver import Workspace
+
+ASK = """
+import httpx, pathlib
+from calibrant.flows.environment import configure_prefect
+configure_prefect(pathlib.Path.cwd())
+from calibrant.flows.server import prefect_api
+with prefect_api() as address:
+    for auth in (None, ("me", "mine")):
+        url = f"{address}/api/flow_runs/filter"
+        print("answer", httpx.post(url, auth=auth, trust_env=False, timeout=60).status_code)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("own", "answer"), [("", 401), ("me:mine", 200)])
+def test_a_request_needs_the_secret_and_the_users_own_wins(env, tmp_path, own, answer):
+    settings = {"PREFECT_SERVER_API_AUTH_STRING": own} if own else {}
+    text = Workspace(tmp_path, env | OFF | settings).call(sys.executable, "-c", ASK).text
+    assert f"answer 401\nanswer {answer}\n" in text
+
+
+def test_the_secret_is_kept_until_others_could_have_read_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first = kept_secret()
+    assert kept_secret() == first
+    SECRET.chmod(0o640)
+    assert kept_secret() != first
+    assert SECRET.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.slow
+def test_a_run_bypasses_the_proxy(logits_workspace, proxy):
+    workspace = logits_workspace()
+    workspace.env |= proxy.settings
+    assert workspace.run("sets").ran
+    assert not proxy.was_called()
+
+
+@pytest.mark.parametrize(
+    ("own", "expected"), [("a.org, localhost", "a.org,localhost,127.0.0.1,::1"), ("*", "*")]
+)
+def test_the_users_exceptions_to_the_proxy_stay(monkeypatch, own, expected):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("NO_PROXY", own)
+    bypass_for_loopback()
+    assert os.environ["no_proxy"] == os.environ["NO_PROXY"] == expected
