@@ -39,7 +39,8 @@ def run(args: Namespace) -> None:
     from calibrant.workspace import create, root, templates
 
     # Whatever can be refused is refused before anything is written.
-    new = not create.is_workspace(args.folder)
+    unfinished = (args.folder / root.UNFINISHED).exists()
+    new = not unfinished and not create.is_workspace(args.folder)
     if new:
         create.refuse_to_overwrite(args.folder)
     remote = args.remote and _remote_url(args.remote)
@@ -47,9 +48,9 @@ def run(args: Namespace) -> None:
 
     args.folder.mkdir(parents=True, exist_ok=True)
     os.chdir(args.folder)
-    if new:
+    if new or unfinished:
         create.create(args.profile or ("real" if args.cohort else "demo"))
-    with root.enter():
+    with root.enter(initializing=True):
         if args.profile not in (None, templates.installed_profile()):
             raise InputError(
                 "This workspace has another profile, and its params.yaml is yours: edit that, or "
@@ -65,7 +66,7 @@ def run(args: Namespace) -> None:
             create.connect_shared_cache(args.shared_cache)
         params = load_params()
         record_fingerprints(params, sources(params))
-        create.commit_new_workspace()
+        create.finish()
     if cohort is not None and not isinstance(params.finetune.encoder, str):
         print("params.yaml has the demo's small models: real X-rays need `--profile real`.")
     print(f"{args.folder} is ready. In it, run `calibrant check` and then `calibrant run`.")

@@ -6,7 +6,6 @@ whole run cache for every stage, and trusts any read-only object without hashing
 
 import hashlib
 import json
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,8 +14,10 @@ from typing import Any
 from dvc.stage.cache import _can_hash, _get_stage_hash
 from dvc_data.hashfile.hash_info import HashInfo
 from dvc_objects.fs.generic import copy
+from dvc_objects.fs.utils import as_atomic
 
 from calibrant.progress import log
+from calibrant.workspace import team_folder
 from calibrant.workspace.graph import REMOTE, open_repo
 
 
@@ -29,15 +30,16 @@ class Cache:
         with open_repo() as repo:
             self.has_remote = REMOTE in repo.config["remote"]
             is_shared = bool(repo.config["cache"].get("shared"))
-        if self.has_remote or is_shared:
-            # Teammates must be able to read these files, and to add theirs beside them.
-            os.umask(os.umask(0o077) & ~0o070)
+            self._shared = Path(repo.cache.local_cache_dir) if is_shared else None
+        self._remote_folder: Path | None = None
+        if self._shared and self._shared.is_dir():
+            team_folder.mend(self._shared)
 
     def learn_runs(self) -> None:
         """Copy the remote's run cache: which inputs gave which outputs, for every teammate."""
         with self._remote() as repo:
             if repo:
-                _copy_new_runs(_remote_runs(repo), repo.cache.legacy)
+                _copy_new_runs(_remote_runs(repo), repo.cache.legacy, self._shared)
 
     def fetch(self, stage: str) -> bool:
         """Whether the result for the stage's present inputs is now in the cache, undamaged."""
@@ -69,12 +71,15 @@ class Cache:
                 return
             cache, remote = repo.cache.local, repo.cloud.get_remote_odb(REMOTE)
             hashes += _files(cache, hashes)
+            if team := self._remote_folder:  # DVC would make these with the user's umask.
+                for oid in hashes:
+                    team_folder.make_folder(team, Path(remote.oid_to_path(oid)).parent)
             for oid in self._damaged_on_remote.intersection(hashes):
-                copy(cache.fs, cache.oid_to_path(oid), remote.fs, remote.oid_to_path(oid))
+                _put(cache, cache.oid_to_path(oid), remote, remote.oid_to_path(oid), team)
                 self._damaged_on_remote.discard(oid)
             if repo.cloud.push([HashInfo("md5", oid) for oid in hashes], remote=REMOTE).failed:
                 raise ConnectionError
-            _copy_new_runs(repo.cache.legacy, _remote_runs(repo))
+            _copy_new_runs(repo.cache.legacy, _remote_runs(repo), team)
 
     def _obtain(self, cache: Any, hashes: list[str], stage: str) -> bool:
         lacking = _lacking(cache, hashes, stage)
@@ -103,6 +108,9 @@ class Cache:
             # DVC would make the folder of an unmounted share anew, on the local disk.
             if remote.fs.protocol == "local" and not Path(remote.path).is_dir():
                 raise FileNotFoundError
+            if remote.fs.protocol == "local" and not self._remote_folder:
+                self._remote_folder = Path(remote.path)
+                team_folder.mend(self._remote_folder)
         except Exception as error:
             self._give_up(error)
             yield None
@@ -166,7 +174,7 @@ def _remote_runs(repo: Any) -> Any:
     return repo.cloud.get_remote_odb(REMOTE, hash_name="md5-dos2unix")
 
 
-def _copy_new_runs(source: Any, target: Any) -> None:
+def _copy_new_runs(source: Any, target: Any, team: Path | None) -> None:
     def entries(store: Any) -> set[tuple[str, ...]]:
         runs = store.fs.join(store.path, "runs")
         paths = store.fs.find(runs) if store.fs.exists(runs) else []
@@ -174,5 +182,16 @@ def _copy_new_runs(source: Any, target: Any) -> None:
 
     for entry in sorted(entries(source) - entries(target)):
         destination = target.fs.join(target.path, *entry)
+        _put(source, source.fs.join(source.path, *entry), target, destination, team)
+
+
+def _put(source: Any, path: str, target: Any, destination: str, team: Path | None) -> None:
+    """Copy between stores. `team` is the target's root, if that is a folder that others use."""
+    if not team:
         target.makedirs(target.fs.parent(destination))
-        copy(source.fs, source.fs.join(source.path, *entry), target.fs, destination)
+        copy(source.fs, path, target.fs, destination)
+        return
+    team_folder.make_folder(team, Path(destination).parent)
+    with as_atomic(target.fs, destination) as partial:
+        copy(source.fs, path, target.fs, partial)
+        target.protect(partial)

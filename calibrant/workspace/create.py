@@ -2,25 +2,29 @@
 
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from dvc.repo import Repo
 
+from calibrant.artifacts import read_json, write_json
 from calibrant.atomic import replacing
 from calibrant.errors import InputError
 from calibrant.tasks.settings.file import PARAMS
-from calibrant.workspace import templates
+from calibrant.workspace import team_folder, templates
 from calibrant.workspace.graph import REMOTE, open_repo
 from calibrant.workspace.history import commit, git
 from calibrant.workspace.params import change_params
-from calibrant.workspace.root import link
+from calibrant.workspace.root import UNFINISHED, link
 
 _IGNORED = {
     ".gitignore": "/calibrant\n/dvc_plots/\n",
     "data/.gitignore": "# Artifacts hold patient data: DVC versions them, git never does.\n"
     "*\n!.gitignore\n",
 }
+_CONFIG = Path(".dvc/config")
 _FILES = (".dvc", ".dvcignore", *_IGNORED, "dvc.yaml", "params.yaml", "fingerprints.yaml")
 
 
@@ -42,19 +46,28 @@ def refuse_to_overwrite(folder: Path) -> None:
 
 
 def create(profile: str) -> None:
-    """In the current folder, beside whatever else it holds."""
-    inside = git("rev-parse", "--show-toplevel", check=False)
-    if not inside or git("check-ignore", ".", check=False):
+    """In the current folder, beside whatever else it holds. It goes on from a killed attempt."""
+    if not UNFINISHED.exists():
+        inside = git("rev-parse", "--show-toplevel", check=False)
+        new_git = not inside or bool(git("check-ignore", ".", check=False))
+        with replacing(UNFINISHED) as partial:
+            write_json(
+                {"profile": profile, "new_git": new_git, "new_dvc": not Path(".dvc").exists()},
+                partial,
+            )
+    begun = read_json(UNFINISHED)
+    _clear_leftovers(begun["new_git"])
+    if templates.RECORD.exists():
+        return
+    if begun["new_git"]:
         git("init", "--quiet")
-    if not Path(".dvc").exists():
-        Repo.init(subdir=not Path(".git").exists()).close()
-    with open_repo() as repo, repo.config.edit() as config:
+    if begun["new_dvc"]:
+        Repo.init(subdir=not Path(".git").exists(), force=True).close()
+    with _dvc_config() as config:
         config["core"].update(analytics=False, check_update=False)
-    Path("data").mkdir(exist_ok=True)
     for name, lines in _IGNORED.items():
-        with Path(name).open("a", encoding="utf-8") as file:
-            file.write(f"\n{lines}" if file.tell() else lines)
-    templates.install(profile)
+        _append_once(Path(name), lines.encode())
+    templates.install(begun["profile"])
 
 
 def connect_cohort(paths: Sequence[Path]) -> None:
@@ -69,48 +82,62 @@ def connect_cohort(paths: Sequence[Path]) -> None:
 
 def connect_remote(url: str) -> None:
     if "://" not in url:
-        _make_team_folder(Path(url))
-    with open_repo() as repo, repo.config.edit() as config:
+        team_folder.create(Path(url))
+    with _dvc_config() as config:
         # Its other options, such as an endpoint, outlive a change of URL.
         config["remote"].setdefault(REMOTE, {}).update(url=url, verify=True)
         config["core"].setdefault("remote", REMOTE)
 
 
 def connect_shared_cache(folder: Path) -> None:
-    _make_team_folder(folder)
+    team_folder.create(folder)
     with open_repo() as repo:
         old = Path(repo.cache.local_cache_dir)
-        with repo.config.edit() as config:
-            config["cache"].update(dir=str(folder), shared="group")
     if old.is_dir() and old.resolve() != folder.resolve():
         _share(old, folder)
+    with _dvc_config() as config:
+        config["cache"].update(dir=str(folder), shared="group")
 
 
-def commit_new_workspace() -> None:
+def finish() -> None:
     """`dvc exp run` and `dvc params diff` need a commit. Only a new repository is given one."""
-    if git("rev-parse", "--verify", "--quiet", "HEAD", check=False):
-        return
-    files = [*_FILES, str(templates.RECORD)]
-    commit(files, "Create the workspace")
+    if not git("rev-parse", "--verify", "--quiet", "HEAD", check=False):
+        commit([*_FILES, str(templates.RECORD)], "Create the workspace")
+    UNFINISHED.unlink(missing_ok=True)
 
 
-def _make_team_folder(folder: Path) -> None:
-    """It will hold patient data: its group may use it, and nobody else."""
-    if not folder.exists():
-        folder.mkdir(parents=True)
-        folder.chmod(0o2770)
+def _clear_leftovers(new_git: bool) -> None:
+    """Half-written files, and the locks of a killed git in a repository that is init's own."""
+    for path in (*map(Path, _FILES), _CONFIG, templates.RECORD, UNFINISHED):
+        for partial in path.parent.glob(f".{'[0-9a-f]' * 8}.{path.name}"):  # from `replacing`
+            partial.unlink()
+    if new_git:
+        for lock in Path(".git").rglob("*.lock"):
+            lock.unlink()
+
+
+def _append_once(path: Path, lines: bytes) -> None:
+    old = path.read_bytes() if path.exists() else b""
+    if lines not in old:
+        with replacing(path) as partial:
+            partial.write_bytes(old + b"\n" + lines if old else lines)
+
+
+@contextmanager
+def _dvc_config() -> Iterator[Any]:
+    """Edit a copy: DVC rewrites the file in place, and a kill would leave it empty."""
+    with open_repo() as repo, replacing(_CONFIG) as partial:
+        partial.write_bytes(_CONFIG.read_bytes() if _CONFIG.exists() else b"")
+        repo.config.files["repo"] = str(partial)
+        with repo.config.edit() as config:
+            yield config
 
 
 def _share(old: Path, new: Path) -> None:
     """Bring earlier results along, or they would be computed again."""
-    for source in sorted(old.rglob("*")):
-        target = new / source.relative_to(old)
-        if target.exists():
-            continue
-        if source.is_dir():
-            target.mkdir()
-            target.chmod(0o2775)
-        else:
+    for source in sorted(filter(Path.is_file, old.rglob("*"))):
+        if not (target := new / source.relative_to(old)).exists():
+            team_folder.make_folder(new, target.parent)
             with replacing(target) as partial:
                 shutil.copyfile(source, partial)
                 partial.chmod(0o444)

@@ -7,6 +7,8 @@ import subprocess
 import sys
 import threading
 
+from dvc_objects.fs.utils import umask
+
 from calibrant.progress import log
 from calibrant.tasks.guard import RUN_PID, kill_children
 
@@ -36,6 +38,7 @@ def reproduce(stage: str) -> int:
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         env={**os.environ, RUN_PID: str(os.getpid())},
+        umask=umask,  # The user's. While another thread opens a Repo, DVC sets the process's to 0.
         text=True,
         errors="replace",
     ) as dvc:

@@ -16,13 +16,16 @@ from calibrant.workspace.templates import PACKAGE, upgrade
 
 SCRATCH = Path(".dvc/tmp")
 DAMAGED_LOCK = SCRATCH / "damaged.lock"
+UNFINISHED = Path(".calibrant-init")  # The first file that a new workspace gets, until it is whole.
 
 
 @contextmanager
-def enter() -> Iterator[Path]:
+def enter(initializing: bool = False) -> Iterator[Path]:
     """Work in the workspace at or above this folder, once no other calibrant command does."""
     root = find()
     os.chdir(root)
+    if UNFINISHED.exists() and not initializing:
+        raise InputError(f"`calibrant init` did not finish in {root}: run the same command again.")
     # The stages' commands say `python`, which must be this one even if it isn't activated.
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     SCRATCH.mkdir(exist_ok=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+GROUP = 61000
 DECISIONS = "data/select/decisions.parquet"
 
 
@@ -111,17 +112,13 @@ def test_two_people_run_at_once(logits_workspace, tmp_path):
     assert first.outputs() == second.outputs() == third.outputs()
 
 
-@pytest.mark.slow
-def test_two_unix_users_share_a_cache_folder(logits_workspace, tmp_path):
+def two_users(origin, folder, tmp_path, umasks):
+    """Clones that belong to two members of the group which `folder` is given."""
     if os.geteuid() or not shutil.which("setpriv"):
         pytest.skip("it takes root and setpriv to act as other users")
-    cache, group = tmp_path / "cache", 61000
-    origin = logits_workspace("--shared-cache", cache)
     origin.commit()
-    os.chown(cache, -1, group)
-    cache.chmod(0o2770)
-    users = []
-    for uid in (61001, 61002):
+    os.chown(folder, -1, GROUP)
+    for uid, umask in zip((61001, 61002), umasks, strict=True):
         home = tmp_path / str(uid)
         user = origin.clone(home / "workspace")
         subprocess.run(["chown", "-R", f"{uid}:{uid}", home], check=True)
@@ -130,13 +127,46 @@ def test_two_unix_users_share_a_cache_folder(logits_workspace, tmp_path):
         # They may read anything, since Python may lie under /root, but write only as themselves.
         read = "+dac_read_search"
         user.prefix = [
-            *f"setpriv --reuid {uid} --regid {uid} --groups {group}".split(),
+            *f"setpriv --reuid {uid} --regid {uid} --groups {GROUP}".split(),
             *f"--inh-caps {read} --ambient-caps {read} --securebits +no_setuid_fixup".split(),
-            *("sh", "-c", 'umask 077; exec "$@"', "sh"),
+            *("sh", "-c", f'umask {umask}; exec "$@"', "sh"),
         ]
-        users.append(user)
-    first, second = users
+        yield user
 
+
+def assert_open_to_the_group(folder):
+    stats = {path: path.stat() for path in folder.rglob("*")}
+    assert {stat.st_uid for stat in stats.values()} >= {61001, 61002}
+    for path, stat in stats.items():
+        needed = 0o070 if path.is_dir() else 0o040
+        assert (stat.st_gid, stat.st_mode & needed) == (GROUP, needed), path
+
+
+def looser_than(umask, workspace):
+    """Of what a run has made under data/. Prefect copies its UI's files with their own modes."""
+    made = [path for path in (workspace / "data").rglob("*") if path.name != ".gitignore"]
+    ui = workspace / "data/.prefect/ui"
+    return [path for path in made if path.lstat().st_mode & umask and ui not in path.parents]
+
+
+@pytest.mark.slow
+def test_two_unix_users_share_a_folder_remote(logits_workspace, tmp_path):
+    remote = tmp_path / "remote"
+    origin = logits_workspace("--remote", remote)
+    first, second = two_users(origin, remote, tmp_path, ("077", "022"))
+    assert first.run("sets").ran
+    outcome = second.run("sets", settings={"sets.alpha": 0.2})
+    assert "can't be used" not in outcome.text
+    assert "logits@own" in outcome.stages("Cached")
+    assert_open_to_the_group(remote)
+    assert looser_than(0o077, first) == looser_than(0o022, second) == []
+
+
+@pytest.mark.slow
+def test_two_unix_users_share_a_cache_folder(logits_workspace, tmp_path):
+    cache = tmp_path / "cache"
+    origin = logits_workspace("--shared-cache", cache)
+    first, second = two_users(origin, cache, tmp_path, ("077", "077"))
     assert first.run("sets").ran
     damage(cache, first.outputs()["data/calibrate/own.json"])
     outcome = second.run("sets")
@@ -145,9 +175,8 @@ def test_two_unix_users_share_a_cache_folder(logits_workspace, tmp_path):
     assert second.run("sets", settings={"sets.alpha": 0.2}).ran
     assert not first.run("sets", settings={"sets.alpha": 0.2}).ran
 
-    stats = [path.stat() for path in cache.rglob("*")]
-    assert {stat.st_uid for stat in stats} >= {61001, 61002}
-    assert all(stat.st_gid == group and stat.st_mode & 0o040 for stat in stats)
+    assert_open_to_the_group(cache)
+    assert looser_than(0o077, first) == looser_than(0o077, second) == []
     everything = objects(cache)
     assert "shared" in first.calibrant("gc").text
     assert objects(cache) == everything
@@ -194,3 +223,16 @@ def test_an_s3_remote(logits_workspace, s3, tmp_path):
     assert "The remote can't be used" in teammate.run("sets", settings={"sets.alpha": 0.2}).text
     assert "80%" in (teammate / "data/report/sets.txt").read_text()
     assert not Path(workspace.env["CONNECTIONS"]).read_text()
+
+
+def test_a_stage_has_the_users_umask_even_while_dvc_has_cleared_it(tmp_path, monkeypatch):
+    from calibrant.workspace.reproduce import reproduce
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "dvc.py").write_text("open('made', 'w').close()")  # in place of `python -m dvc`
+    users = os.umask(0)
+    try:
+        assert reproduce("stage") == 0
+    finally:
+        os.umask(users)
+    assert (tmp_path / "made").stat().st_mode & 0o777 == 0o666 & ~users
