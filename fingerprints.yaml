@@ -5,5 +5,6 @@ finetune: {}
 labeler: {}
 generate: {}
 label: {}
-nli: {}
+nli:
+  cross-encoder/nli-deberta-v3-xsmall: revision a150876415327c80daeff35ca6f68f5ed8cf5c24
 logits_digits: {}

@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Bad input. The message names columns, rows, keys and counts, and never patient data."""
 
 
+class TransientError(InputError):
+    """An input that can't be had just now, such as a model while the hub is down."""
+
+
 def describe(error: Exception) -> str:
     """Text that is safe to log. Another library's message may quote a report, an id or a path."""
     if isinstance(error, InputError):
@@ -23,7 +27,7 @@ def describe(error: Exception) -> str:
 def is_transient(error: Exception) -> bool:
     """Whether trying again may help, as after a full disk or a lost connection."""
     lasting = (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError)
-    if isinstance(error, ConnectionError | TimeoutError | MemoryError):
+    if isinstance(error, TransientError | ConnectionError | TimeoutError | MemoryError):
         return True
     return isinstance(error, OSError) and bool(error.errno) and not isinstance(error, lasting)
 

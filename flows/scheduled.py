@@ -102,7 +102,7 @@ def _run_pipeline(job: schedule.Job) -> str:
     faults += [f"{stage} failed." for stage, state in run.states.items() if state == "Failed"]
     faults += ["The results are not on the remote."] * run.cache.remote_down
     faults += ["The cohort's link leads nowhere: is its disk mounted?"] * plan.cohort_unreachable
-    if run.transient or run.cache.remote_down or plan.disk_full or plan.cohort_unreachable:
+    if run.transient or run.cache.remote_down or plan.transient or plan.cohort_unreachable:
         raise OSError(errno.EAGAIN, " ".join(faults).rstrip("."))
     if faults:
         raise InputError(" ".join(faults))

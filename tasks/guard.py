@@ -33,7 +33,9 @@ def steady_inputs(stage: str) -> Iterator[Params]:
         return {
             **{path: _stamps(Path(path)) for path in paths},
             **{dotted: _look_up(values, dotted) for dotted in keys},
-            "Its input from outside the workspace": record_fingerprints(params, [stage]),
+            "Its input from outside the workspace": record_fingerprints(
+                params, [stage], ask_hub=True
+            ),
         }
 
     before = snapshot(values)

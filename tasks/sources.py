@@ -2,6 +2,7 @@
 
 DVC doesn't follow links inside a folder, is slow over a large one, and can't let a dependency be
 absent on a teammate's machine. So stages depend on these inputs' hashes, in fingerprints.yaml.
+A model on the hub is recorded there by its commit, which every machine then loads.
 """
 
 from collections.abc import Iterable
@@ -28,6 +29,7 @@ class Sources:
     files: dict[str, str] = field(default_factory=dict)
     models: dict[str, str] = field(default_factory=dict)  # folders, or names on the hub
     cohort: list[Path] = field(default_factory=list)
+    chexbert: bool = False  # whether it reads CheXbert's weights from the hub
 
 
 def sources(params: Params) -> dict[str, Sources]:
@@ -42,20 +44,28 @@ def sources(params: Params) -> dict[str, Sources]:
     generator = given("finetune.generator") or given("finetune.encoder", "finetune.decoder")
     bert = params.labeler.pretrained
     cohort = [] if params.ingest.is_demo else params.ingest.paths
+    chexbert = params.labeler.weights == "chexbert" and not params.labeler.checkpoint
     return {
         "ingest": Sources(given("ingest.additions"), cohort=cohort),
         "holdout": Sources(given("holdout.trained_patients")),
         "finetune": Sources(models={} if params.generate.samples else generator),
-        "labeler": Sources(given("labeler.checkpoint"), {"labeler.base": bert} if bert else {}),
+        "labeler": Sources(
+            given("labeler.checkpoint"), {"labeler.base": bert} if bert else {}, chexbert=chexbert
+        ),
         "generate": Sources(given("generate.samples")),
-        "label": Sources(given("labeler.checkpoint")),
+        "label": Sources(given("labeler.checkpoint"), chexbert=chexbert),
         "nli": Sources(models=given("nli.model") if params.nli_model else {}),
         **{f"logits@{name}": _of_run(name, run) for name, run in params.sets.runs.items()},
     }
 
 
-def record_fingerprints(params: Params, stages: Iterable[str]) -> list[dict[str, str]]:
-    """Hash these stages' sources. One that isn't on this machine keeps its recorded hash."""
+def record_fingerprints(
+    params: Params, stages: Iterable[str], ask_hub: bool = False
+) -> list[dict[str, str]]:
+    """Hash these stages' sources. One that isn't on this machine keeps its recorded hash.
+
+    A hub model that has no commit yet gets that of its cached copy, or with `ask_hub` the newest.
+    """
     every = sources(params)
     found = {stage: _hash(params, stage, every[stage]) for stage in stages if stage in every}
     if not found:
@@ -66,6 +76,8 @@ def record_fingerprints(params: Params, stages: Iterable[str]) -> list[dict[str,
         hashes = {stage: dict(recorded.get(_key(stage), {})) for stage in every}
         for stage, now in found.items():
             merged = {path: digest or hashes[stage].get(path) for path, digest in now.items()}
+            for name in _hub_names(every[stage]):
+                merged[name] = hashes[stage].get(name) or _pin(name, ask_hub)
             hashes[stage] = {path: digest for path, digest in merged.items() if digest}
         if (content := {_key(stage): hashes[stage] for stage in every}) != recorded:
             write_yaml(content, FINGERPRINTS, _HEADER)
@@ -74,6 +86,27 @@ def record_fingerprints(params: Params, stages: Iterable[str]) -> list[dict[str,
 
 def _key(stage: str) -> str:
     return stage.replace("@", "_")
+
+
+def _hub_names(given: Sources) -> list[str]:
+    names = [name for name in given.models.values() if not Path(name).expanduser().exists()]
+    if given.chexbert:
+        from calibrant.models.hub import CHEXBERT_FILE
+
+        names.append(CHEXBERT_FILE[0])
+    return names
+
+
+def _pin(name: str, ask_hub: bool) -> str | None:
+    from calibrant.models import hub
+
+    if not (commit := hub.pinned(name)):
+        if name == hub.CHEXBERT_FILE[0]:
+            snapshot = (file := hub.find_local_file(*hub.CHEXBERT_FILE)) and file.parent
+        else:
+            snapshot = hub.find_local(name)
+        commit = snapshot.name if snapshot else hub.ask_hub(name).sha if ask_hub else None
+    return commit and hub.PIN + commit
 
 
 def _of_run(name: str, run: Run) -> Sources:

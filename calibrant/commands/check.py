@@ -21,7 +21,8 @@ def run(args: Namespace) -> int:
     from calibrant.workspace import checks, graph, root
 
     with root.enter():
-        plan = checks.make_plan(load_params(), [args.flow] if args.flow else list(graph.FLOWS))
+        names = [args.flow] if args.flow else list(graph.FLOWS)
+        plan = checks.make_plan(load_params(), names, download=True)
         seconds = _estimate(plan)
     for name, stages in plan.flows.items():
         print(f"The {name} flow:")

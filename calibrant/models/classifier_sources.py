@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from calibrant.errors import InputError
+from calibrant.errors import InputError, TransientError
 from calibrant.models.classifier import WEIGHTS_FORMAT, Classifier, Resize
 from calibrant.models.hub import locate
 
@@ -40,7 +40,7 @@ def load_classifier(
     elif model.startswith("timm/") and not published and not Path(model).is_dir():
         classifier = _from_timm(model.removeprefix("timm/"), pretrained=False)
     else:
-        classifier = _from_folder(locate(model), pretrained=published)
+        classifier = classifier_from_folder(locate(model), pretrained=published)
     classifier.preprocess = resize or classifier.preprocess
     if state:
         _load_state(classifier, state, about, model)
@@ -74,7 +74,7 @@ def _from_torchvision(name: str, version: str | None, resize: Resize | None) -> 
     try:
         network = models.get_model(name, weights=weights if version else None, **options)
     except OSError:
-        raise InputError(
+        raise TransientError(
             f"torchvision's {name} is not on this machine and could not be downloaded. Fetch "
             f"{weights.url} elsewhere, and give that file as the run's weights."
         ) from None
@@ -106,7 +106,7 @@ def _from_timm(name: str, pretrained: bool) -> Classifier:
     return Classifier(network, preprocess, classes, trained=pretrained)
 
 
-def _from_folder(folder: Path, pretrained: bool) -> Classifier:
+def classifier_from_folder(folder: Path, pretrained: bool) -> Classifier:
     if not (folder / "config.json").is_file():
         raise InputError(f"{folder} has no config.json, so it is no Hugging Face or timm model.")
     if "architecture" in json.loads((folder / "config.json").read_bytes()):

@@ -1,14 +1,28 @@
-"""Find a pretrained model: a local folder, then the Hugging Face cache, and only then the hub."""
+"""Find a pretrained model: a local folder, then the Hugging Face cache, and only then the hub.
 
+In a workspace, a hub name means the commit that fingerprints.yaml records for it.
+"""
+
+import re
 from pathlib import Path
 
-from huggingface_hub import HfApi, hf_hub_download, snapshot_download, try_to_load_from_cache
-from huggingface_hub.errors import HFValidationError
+from huggingface_hub import (
+    HfApi,
+    ModelInfo,
+    constants,
+    hf_hub_download,
+    snapshot_download,
+    try_to_load_from_cache,
+)
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from ruamel.yaml import YAML
 
-from calibrant.errors import InputError
+from calibrant.errors import InputError, TransientError
 
 CHEXBERT_FILE = ("StanfordAIMI/RRG_scorers", "chexbert.pth")
+PIN = "revision "  # what tells a commit from a folder's hash
 
+_PINS = Path("fingerprints.yaml")
 # A repository often holds the same weights in several formats: the first of these is enough.
 _WEIGHTS = (
     "model.safetensors",
@@ -23,19 +37,27 @@ def locate(model: str | Path) -> Path:
     """The folder of a model given by folder or by hub name, downloaded if it must be."""
     if folder := find_local(model):
         return folder
-    names = list_remote(model)
+    about = ask_hub(model)
+    names = [file.rfilename for file in about.siblings or []]
     wanted = [name for name in names if name.endswith(_SMALL_FILES) and "/" not in name]
     stem, suffix = next((name for name in _WEIGHTS if name in names), _WEIGHTS[0]).split(".")[:2]
+    revision = pinned(model)
     try:
-        return Path(snapshot_download(str(model), allow_patterns=[*wanted, f"{stem}*.{suffix}"]))
+        # The weights come last, as they are what marks a download as whole.
+        snapshot_download(str(model), revision=revision, allow_patterns=wanted)
+        weights = f"{stem}*.{suffix}"
+        return Path(snapshot_download(str(model), revision=revision, allow_patterns=weights))
     except Exception as error:
         raise _unavailable(model, error) from None
 
 
 def locate_file(repository: str, name: str) -> Path:
     """One file of a hub repository, downloaded if it must be."""
+    if found := find_local_file(repository, name):
+        return found
+    revision = pinned(repository)
     try:
-        return find_local_file(repository, name) or Path(hf_hub_download(repository, name))
+        return Path(hf_hub_download(repository, name, revision=revision))
     except Exception as error:
         raise _unavailable(f"{repository}/{name}", error) from None
 
@@ -44,28 +66,54 @@ def find_local(model: str | Path) -> Path | None:
     """The model's folder if it is on this machine, whole. Opens no connection."""
     if Path(model).expanduser().is_dir():
         return Path(model).expanduser()
-    for name in _WEIGHTS:
-        if (weights := find_local_file(str(model), name)) and _is_whole(weights.parent):
-            return weights.parent
+    for revision in _revisions(str(model)):
+        for name in _WEIGHTS:
+            if (weights := _cached(str(model), name, revision)) and _is_whole(weights.parent):
+                return weights.parent
     return None
 
 
 def find_local_file(repository: str, name: str) -> Path | None:
+    files = (_cached(repository, name, revision) for revision in _revisions(repository))
+    return next(filter(None, files), None)
+
+
+def ask_hub(model: str | Path) -> ModelInfo:
+    """The model's commit and files."""
+    revision = pinned(model)
     try:
-        cached = try_to_load_from_cache(repository, name)
+        return HfApi().model_info(str(model), revision=revision, timeout=30)
+    except Exception as error:
+        raise _unavailable(model, error) from None
+
+
+def pinned(model: str | Path) -> str | None:
+    """The commit that this workspace records for a hub name."""
+    stages = (YAML(typ="safe").load(_PINS) if _PINS.exists() else None) or {}
+    entries = {str(inputs.get(str(model))) for inputs in stages.values() if inputs}
+    commits = {entry.removeprefix(PIN) for entry in entries if entry.startswith(PIN)}
+    if len(commits) > 1 or not all(re.fullmatch("[0-9a-f]{40}", commit) for commit in commits):
+        raise InputError(
+            f"{_PINS} must give {model} one commit, of 40 characters, wherever it names it."
+        )
+    return commits.pop() if commits else None
+
+
+def _revisions(repository: str) -> list[str]:
+    """Those that will do, best first. A download by commit leaves no `main` in the cache."""
+    if commit := pinned(repository):
+        return [commit]
+    folder = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
+    snapshots = sorted(folder.glob("snapshots/*"), key=lambda path: -path.stat().st_mtime)
+    return ["main", *(snapshot.name for snapshot in snapshots)]
+
+
+def _cached(repository: str, name: str, revision: str) -> Path | None:
+    try:
+        cached = try_to_load_from_cache(repository, name, revision=revision)
     except HFValidationError:
         return None
     return Path(cached) if isinstance(cached, str) else None
-
-
-def list_remote(model: str | Path) -> list[str]:
-    """The names of the model's files on the hub."""
-    try:
-        return [
-            file.rfilename for file in HfApi().model_info(str(model), timeout=30).siblings or []
-        ]
-    except Exception as error:
-        raise _unavailable(model, error) from None
 
 
 def _is_whole(snapshot: Path) -> bool:
@@ -77,8 +125,15 @@ def _is_whole(snapshot: Path) -> bool:
 
 
 def _unavailable(model: str | Path, error: Exception) -> InputError:
-    return InputError(
-        f"The model {model} is not on this machine and could not be downloaded "
+    at = f" at commit {commit}, which {_PINS} records," if (commit := pinned(model)) else ""
+    return (TransientError if _may_pass(error) else InputError)(
+        f"The model {model}{at} is not on this machine and could not be downloaded "
         f"({type(error).__name__}). Check the name, or copy the model here and give its path "
         "in place of the name."
     )
+
+
+def _may_pass(error: Exception) -> bool:
+    if isinstance(error, HfHubHTTPError):
+        return error.response.status_code in (408, 429) or error.response.status_code >= 500
+    return not (constants.HF_HUB_OFFLINE or isinstance(error, HFValidationError | PermissionError))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 
-from calibrant.errors import InputError
+from calibrant.errors import InputError, is_transient
 from calibrant.progress import log
 from calibrant.tasks.settings import Params
 from calibrant.tasks.settings.file import read_yaml
@@ -21,7 +21,7 @@ class Plan:
     flows: dict[str, list[Stage]]
     problems: dict[str, list[str]]  # by flow, which can't run while it has any
     notes: list[str] = field(default_factory=list)
-    disk_full: bool = False
+    transient: bool = False  # A problem may pass, as a full disk or a failed download does.
     cohort_unreachable: bool = False  # It was connected on this machine, and its link now dangles.
     out_of_reach: bool = False  # The run would work, and pass nothing.
     outlook: Outlook | None = None  # if stages of the reports flow are to run, on a known cohort
@@ -34,7 +34,8 @@ class Plan:
                 log.error("calibrant: the %s flow can't run: %s", name, problem)
 
 
-def make_plan(params: Params, names: list[str]) -> Plan:
+def make_plan(params: Params, names: list[str], download: bool = False) -> Plan:
+    """With `download`, the models that are due are fetched now, and so can all be checked."""
     problems: dict[str, list[str]] = {name: [] for name in names}
     for reader in sources(params):
         name = "sets" if reader.startswith("logits@") else "reports"
@@ -48,7 +49,7 @@ def make_plan(params: Params, names: list[str]) -> Plan:
         found += _faults(_refuse_inputs_among_outputs, params, stages)
         for stage in due:
             if stage.name != "ingest":  # The first stage, which may yet find its result stored.
-                found += _faults(require_sources, params, stage.name)
+                found += _faults(_check_sources, plan, stage, download)
         if any(stage.runs_network for stage in due):
             found += _faults(_require_device, params)
         if name == "reports" and not found:
@@ -56,7 +57,7 @@ def make_plan(params: Params, names: list[str]) -> Plan:
         if due and not found:
             outlook = plan.outlook if name == "reports" else None
             found += _disk_faults(disk_needed(params, outlook, {stage.name for stage in due}))
-            plan.disk_full |= bool(found)
+            plan.transient |= bool(found)
         problems[name] = list(dict.fromkeys(found))
     return plan
 
@@ -77,19 +78,44 @@ def require_sources(params: Params, stage: str) -> None:
             raise InputError(f"{key} is {name}, which does not exist.")
     for key, model in given.models.items():
         try:
-            hub.find_local(model) or hub.list_remote(model)
+            hub.find_local(model) or hub.ask_hub(model)
         except InputError as error:
-            raise InputError(f"{key}: {error}") from None
-    from_hub = params.labeler.weights == "chexbert" and not params.labeler.checkpoint
-    if stage in ("labeler", "label") and from_hub and not hub.find_local_file(*hub.CHEXBERT_FILE):
+            raise type(error)(f"{key}: {error}") from None
+    if given.chexbert and not hub.find_local_file(*hub.CHEXBERT_FILE):
         try:
-            hub.list_remote(hub.CHEXBERT_FILE[0])
-        except InputError:
-            raise InputError(
+            hub.ask_hub(hub.CHEXBERT_FILE[0])
+        except InputError as error:
+            raise type(error)(
                 f"CheXbert's weights ({'/'.join(hub.CHEXBERT_FILE)}) are not on this machine and "
                 "could not be downloaded. Set labeler.checkpoint to your copy, or labeler.weights "
                 "to train."
             ) from None
+
+
+def _check_sources(plan: Plan, stage: Stage, download: bool) -> None:
+    try:
+        require_sources(plan.params, stage.name)
+        record_fingerprints(plan.params, [stage.name], ask_hub=True)
+        if download or stage.has_new_sources:  # Loading takes seconds, so a run does it only once.
+            _require_usable_models(plan.params, stage.name, download)
+    except InputError as error:
+        plan.transient |= is_transient(error)
+        raise
+
+
+def _require_usable_models(params: Params, stage: str, download: bool) -> None:
+    from calibrant.models import hub
+
+    given = sources(params).get(stage, Sources())
+    if given.chexbert and not download and not hub.find_local_file(*hub.CHEXBERT_FILE):
+        return
+    for key, model in given.models.items():
+        if download and not hub.find_local(model):
+            log.info("Downloading %s.", model)
+        if folder := hub.locate(model) if download else hub.find_local(model):
+            from calibrant.workspace.checkpoints import require_usable
+
+            require_usable(params, key, folder)
 
 
 def _faults(check: Callable[..., object], *arguments: object) -> list[str]:

@@ -22,6 +22,7 @@ REMOTE = "calibrant"
 logging.getLogger("dvc").setLevel(logging.CRITICAL)
 
 _ONE_THREAD = threading.Lock()
+_NEVER_RUN, _SOURCES = "has not run yet", "its input from outside the workspace"
 _NETWORK_CODE = "calibrant/models/runtime.py"
 
 
@@ -34,6 +35,10 @@ class Stage:
     reasons: tuple[str, ...]  # Why dvc.lock's result won't do. Empty if it only needs fetching.
     missing: tuple[str, ...]  # Dependencies that are absent, and that no stage makes.
     outputs: tuple[str, ...]
+
+    @property
+    def has_new_sources(self) -> bool:
+        return bool({_NEVER_RUN, f"{_SOURCES} changed"}.intersection(self.reasons))
 
 
 @contextmanager
@@ -86,12 +91,12 @@ def _describe(node: Any, upstream: list[Stage], outs: Any) -> Stage:
 
 def _changes(node: Any) -> list[str]:
     if not all(out.hash_info for out in node.outs):
-        return ["has not run yet"]
+        return [_NEVER_RUN]
     changed = ["its command"] if node.changed_stage() else []
     for dep in node.deps:
         for path, status in dep.status().items():
             if path == "fingerprints.yaml":
-                changed.append("its input from outside the workspace")
+                changed.append(_SOURCES)
             elif isinstance(status, dict):
                 changed += _changed_keys(dep.hash_info.value or {}, dep.read_params()) or status
             elif status != "deleted":

@@ -42,9 +42,9 @@ def test_the_demo_runs_from_an_installed_package(env, tmp_path, source):
         build = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", tmp_path]
         subprocess.run([*build, clone], check=True)
         (package,) = tmp_path.glob("*.whl")
+    locate(load_params(ROOT / "params.yaml").nli.model)
     workspace = init(tmp_path / "workspace", install(package, tmp_path / "venv", env))
     assert (workspace / "calibrant").resolve().is_relative_to(tmp_path / "venv")
-    locate(load_params(workspace / "params.yaml").nli.model)
 
     assert "21 stages ran" in workspace.run().text
     assert workspace.git("status", "--porcelain") == "?? dvc.lock\n"

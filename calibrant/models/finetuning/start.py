@@ -52,7 +52,7 @@ def starting_network(recipe: Recipe, studies: Studies, rows: Sequence[int]) -> N
         preprocessing = Preprocessing({}, side).centre_cropping(side)
         encoder = new_encoder(recipe.encoder, pixel_values(IMAGES_FOR_STATISTICS))
     else:
-        encoder, preprocessing = _pretrained_encoder(locate(recipe.encoder), side)
+        encoder, preprocessing = pretrained_encoder(locate(recipe.encoder), side)
     if isinstance(recipe.decoder, NewDecoder):
         if isinstance(recipe.encoder, str):
             standardise_states(encoder, pixel_values(IMAGES_FOR_STATES))
@@ -60,7 +60,7 @@ def starting_network(recipe: Recipe, studies: Studies, rows: Sequence[int]) -> N
         tokenizer = learn_tokenizer(reports, recipe.decoder.vocabulary, recipe.decoder.phrases)
         decoder = new_decoder(recipe.decoder, tokenizer, recipe.max_tokens)
     else:
-        decoder, tokenizer = _pretrained_decoder(locate(recipe.decoder))
+        decoder, tokenizer = pretrained_decoder(locate(recipe.decoder))
 
     model = VisionEncoderDecoderModel(encoder=encoder, decoder=decoder).float()
     end = tokenizer.eos_token_id
@@ -74,7 +74,7 @@ def starting_network(recipe: Recipe, studies: Studies, rows: Sequence[int]) -> N
     return Network(model, tokenizer, preprocessing)
 
 
-def _pretrained_encoder(folder: Path, stored_side: int) -> tuple[PreTrainedModel, Preprocessing]:
+def pretrained_encoder(folder: Path, stored_side: int) -> tuple[PreTrainedModel, Preprocessing]:
     with reading(folder):
         _require(folder, "finetune.encoder", "vit", "deit", "beit", "dinov2")
         encoder, loaded = AutoModel.from_pretrained(folder, output_loading_info=True)
@@ -85,7 +85,7 @@ def _pretrained_encoder(folder: Path, stored_side: int) -> tuple[PreTrainedModel
         return encoder.float(), Preprocessing.load(folder, side).centre_cropping(side)
 
 
-def _pretrained_decoder(folder: Path) -> tuple[GPT2LMHeadModel, PreTrainedTokenizerBase]:
+def pretrained_decoder(folder: Path) -> tuple[GPT2LMHeadModel, PreTrainedTokenizerBase]:
     with reading(folder):
         _require(folder, "finetune.decoder", "gpt2")
         decoder, loaded = GPT2LMHeadModel.from_pretrained(
