@@ -2,7 +2,8 @@
 
     python benchmarks/live_alarms.py DATA [--workspace DEMO]
 
-DATA holds nih/ (chexnet_predictions.csv.gz, images/) and imagenet_photos/images/.
+DATA holds nih/ (chexnet_predictions.csv.gz, images/), imagenet_photos/images/ and openi_cohort/
+(indiana_projections.csv, images/).
 """
 
 import argparse
@@ -11,9 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from PIL import Image, ImageOps
 
 from calibrant.cohorts.demo import phantom
 from calibrant.cohorts.demo.population import Population, visits
+from calibrant.cohorts.holdout import _draw
 from calibrant.cohorts.images import load_image
 from calibrant.live.breach import is_breach, log_evidence
 from calibrant.live.drift import Scores, find_shift
@@ -102,23 +105,52 @@ def breach(nih: pd.DataFrame, rng: np.random.Generator, trials: int) -> None:
         print(f"{np.median(delays):8.0f}  at an error of {rate}")
 
 
-def gates(data: Path, workspace: Path | None, rng: np.random.Generator) -> None:
-    def load(source: str, side: int) -> np.ndarray:
-        return np.stack([load_image(f, side) for f in sorted((data / source / "images").iterdir())])
+def load(folder: Path, side: int) -> np.ndarray:
+    return np.stack([load_image(file, side) for file in sorted((folder / "images").iterdir())])
 
+
+def read_openi(folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Frontal films of half the patients, who those are, and the others' frontals and laterals."""
+    table = pd.read_csv(folder / "indiana_projections.csv", dtype=str)
+    files = {file.name.partition(".")[0]: file for file in (folder / "images").iterdir()}
+    images = np.stack(
+        [load_image(files[name.partition(".")[0]], 224) for name in table["filename"]]
+    )
+    fits, frontal = table["uid"].map(_draw) < 0.5, table["projection"] == "Frontal"
+    patients = table["uid"][fits & frontal].to_numpy()
+    return images[fits & frontal], patients, images[~fits & frontal], images[~fits & ~frontal]
+
+
+def spoiled(films: np.ndarray) -> dict[str, np.ndarray]:
+    return {
+        "other frontal films": films,
+        "turned left": np.rot90(films, 1, axes=(1, 2)),
+        "turned right": np.rot90(films, 3, axes=(1, 2)),
+        "turned upside down": np.rot90(films, 2, axes=(1, 2)),
+        "flipped upside down": films[:, ::-1],
+        "inverted": 255 - films,
+        "mirrored": films[:, :, ::-1],
+    }
+
+
+def gates(data: Path, workspace: Path | None, rng: np.random.Generator) -> None:
     def show(gate: ImageGate, images: dict[str, np.ndarray], side: int) -> None:
-        images["photographs"] = load("imagenet_photos", side)
+        images["photographs"] = load(data / "imagenet_photos", side)
         images["blank"] = np.zeros((1, side, side), np.uint8)
         images["noise"] = rng.integers(256, size=(20, side, side), dtype=np.uint8)
         for name, some in images.items():
             print(f"{np.sum(gate.strangeness(some) > 1):6} of {len(some):<5} {name}")
 
+    chests = rng.permutation(load(data / "nih", 224))
+    known, patients, new, laterals = read_openi(data / "openi_cohort")
+    print(f"\nImages barred by a gate fitted on {len(known):,} Open-i radiographs")
+    show(ImageGate.fit(known, patients), spoiled(new) | {"laterals": laterals}, 224)
     print("\nImages barred by a gate fitted on 400 NIH radiographs")
-    chests = rng.permutation(load("nih", 224))
-    new = chests[400:]
-    turned = {"on their side": np.rot90(new, axes=(1, 2)), "upside down": new[:, ::-1]}
-    others = {"other radiographs": new, "as negatives": 255 - new, **turned}
-    show(ImageGate.fit(chests[:400], np.arange(400)), others, 224)
+    show(ImageGate.fit(chests[:400], np.arange(400)), spoiled(chests[400:]), 224)
+    print("\nImages barred by a gate fitted on the same 400, equalised")
+    even = np.stack([ImageOps.equalize(Image.fromarray(chest)) for chest in chests])
+    others = {"other equalised films": even[400:], "not equalised": chests[400:]}
+    show(ImageGate.fit(even[:400], np.arange(400)), others, 224)
     if workspace:
         print("\nImages barred by the demo's release")
         with chdir(workspace):
@@ -127,7 +159,7 @@ def gates(data: Path, workspace: Path | None, rng: np.random.Generator) -> None:
         laterals = [phantom.lateral(one, phantom.Scanner()).resize((side, side)) for one in some]
         show(
             release.gate,
-            {"NIH radiographs": load("nih", side), "laterals": np.stack(laterals)},
+            {"NIH radiographs": load(data / "nih", side), "laterals": np.stack(laterals)},
             side,
         )
         barred = ~release.calibration["familiar"]

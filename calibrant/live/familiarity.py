@@ -1,7 +1,8 @@
 """The gate on images: is this one like those that the release has seen?
 
-It looks at pixels alone, in three ways. The outline tells a chest from its negative, the layout
-from a photograph or a view on its side, and the texture from noise, a blank or a drawing.
+It looks at pixels alone. The outline and layout tell a chest from a photograph, the texture from
+noise, a blank or a drawing, and the pose from a lateral, turned or inverted film. Where the
+familiar images are equalised, the tones tell them from those that aren't.
 """
 
 from collections.abc import Iterable
@@ -13,15 +14,17 @@ from PIL import Image
 from safetensors.numpy import load_file, save
 
 from calibrant.errors import InputError
+from calibrant.live.pose import Pose, sketch
+from calibrant.live.tones import are_equalised, tones
 
-BARRED_SHARE = 0.005  # of familiar images, by each of the three measures
+BARRED_SHARE = 0.005  # of familiar images, by each cloud
 FEWEST_PATIENTS = 20
 MOST_IMAGES = 3000  # more add nothing to a covariance of this size
 _THUMBNAIL = 16
 _FOLDS = 5
 # Spread that each feature is granted beyond what was seen. A DICOM file and its JPEG copy differ
 # by some 6% in texture, which a cohort of one format would never show.
-_SLACK = {"outline": 0.001, "layout": 0.001, "texture": 0.1}
+_SLACK = {"outline": 0.001, "layout": 0.001, "texture": 0.1, "tones": 0.01}
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class ImageGate:
     """Each cloud is scaled so that its edge lies at a distance of 1."""
 
     clouds: dict[str, Cloud]
+    pose: Pose | None  # a gate of format 1 has none
 
     @classmethod
     def fit(cls, images: Iterable[np.ndarray], patients: np.ndarray) -> "ImageGate":
@@ -58,18 +62,25 @@ class ImageGate:
                 f"to learn what a familiar image is; there are {len(names)}."
             )
         measures, folds = _measure(images), numbers % _FOLDS
-        return cls({name: _bounded(measures[name], folds, _SLACK[name]) for name in measures})
+        kinds = [kind for kind in _SLACK if kind != "tones" or are_equalised(measures[kind])]
+        clouds = {kind: _bounded(measures[kind], folds, _SLACK[kind]) for kind in kinds}
+        return cls(clouds, Pose.fit(measures["pose"], folds))
 
     def strangeness(self, images: Iterable[np.ndarray]) -> np.ndarray:
         """(n,); an image above 1 is unfamiliar."""
         measures = _measure(images)
-        return np.max([cloud.distances(measures[name]) for name, cloud in self.clouds.items()], 0)
+        each = [cloud.distances(measures[name]) for name, cloud in self.clouds.items()]
+        if self.pose:
+            each.append(self.pose.strangeness(measures["pose"]))
+        return np.max(each, axis=0)
 
     def save(self, path: Path) -> None:
+        parts = {**self.clouds, "pose": self.pose}
         arrays = {
             f"{name}.{part}": np.ascontiguousarray(array, np.float32)
-            for name, cloud in self.clouds.items()
-            for part, array in vars(cloud).items()
+            for name, fitted in parts.items()
+            if fitted
+            for part, array in vars(fitted).items()
         }
         path.write_bytes(save(arrays))
 
@@ -77,7 +88,11 @@ class ImageGate:
     def load(cls, path: Path) -> "ImageGate":
         arrays = load_file(path)
         names = {key.partition(".")[0] for key in arrays}
-        return cls({n: Cloud(arrays[f"{n}.centre"], arrays[f"{n}.whitening"]) for n in names})
+        pose = Pose(arrays["pose.weights"], arrays["pose.offset"]) if "pose" in names else None
+        clouds = {
+            n: Cloud(arrays[f"{n}.centre"], arrays[f"{n}.whitening"]) for n in names - {"pose"}
+        }
+        return cls(clouds, pose)
 
 
 def _bounded(features: np.ndarray, folds: np.ndarray, slack: float) -> Cloud:
@@ -92,12 +107,15 @@ def _bounded(features: np.ndarray, folds: np.ndarray, slack: float) -> Cloud:
 
 
 def _measure(images: Iterable[np.ndarray]) -> dict[str, np.ndarray]:
-    layouts, textures = zip(*((_layout(image), _texture(image)) for image in images), strict=True)
+    rows = ((_layout(image), _texture(image), tones(image), sketch(image)) for image in images)
+    layouts, textures, all_tones, sketches = zip(*rows, strict=True)
     outlines = np.reshape(layouts, (-1, 4, _THUMBNAIL // 4, 4, _THUMBNAIL // 4)).mean(axis=(2, 4))
     return {
         "outline": outlines.reshape(len(layouts), -1),
         "layout": np.array(layouts),
         "texture": np.array(textures),
+        "tones": np.array(all_tones),
+        "pose": np.array(sketches),
     }
 
 

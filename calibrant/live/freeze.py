@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import pyarrow.parquet as pq
 
 from calibrant.alignment.stored import by_study, read_embeddings
 from calibrant.artifacts import read_parquet, write_parquet
+from calibrant.cohorts import dicom
 from calibrant.cohorts.patients import patient_keys
 from calibrant.cohorts.store import stream_images
 from calibrant.conditions import CONDITIONS
@@ -31,8 +33,10 @@ from calibrant.live.release import (
     seal,
 )
 from calibrant.live.scoring import Models, bar_unfamiliar, pictures
+from calibrant.live.tones import are_equalised, tones
 
 _OTHER_WEIGHTS = (".bin", ".h5", ".msgpack", ".onnx", ".ot")
+_MOST_HEADERS = 100
 
 
 def freeze(
@@ -66,6 +70,8 @@ def freeze(
         _fit_gate(data / "ingest", fitted).save(folder / GATE)
         images = _images(data / "ingest", calibration)
         calibration["strangeness"] = release.gate.strangeness(pictures(images))
+        equalised = are_equalised(map(tones, pictures(images)))
+        release = replace(release, equalised=equalised and not _is_dicom(data, calibration))
     patients = pd.concat([fitted["patient_id"], pd.Series(list(trained_elsewhere), dtype="str")])
     seen = [
         *marks.patient_marks(patients),
@@ -105,6 +111,14 @@ def _copy_model(source: Path, target: Path) -> None:
 def _fit_gate(ingested: Path, fitted: pd.DataFrame) -> ImageGate:
     some = fitted.sample(min(len(fitted), MOST_IMAGES), random_state=0)
     return ImageGate.fit(pictures(_images(ingested, some)), some["patient_id"].to_numpy())
+
+
+def _is_dicom(data: Path, studies: pd.DataFrame) -> bool:
+    """Whether most were read from DICOM: then it was the scanner that evened their tones."""
+    some = studies["study_id"].sample(min(len(studies), _MOST_HEADERS), random_state=0)
+    paths = by_study(data / "ingest/studies.parquet", some, "image")["image"]
+    headers = (dicom.read_tags(str(path), ["Rows"]) for path in paths)
+    return bool(np.mean([bool(header and header["Rows"]) for header in headers]) > 0.5)
 
 
 def _images(ingested: Path, studies: pd.DataFrame) -> list[bytes]:

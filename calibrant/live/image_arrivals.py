@@ -10,7 +10,7 @@ from functools import partial
 import pandas as pd
 
 from calibrant.cohorts.images import DamagedImage, load_image
-from calibrant.cohorts.studies import UNKNOWN, UNSTATED
+from calibrant.cohorts.studies import UNKNOWN
 from calibrant.errors import InputError
 from calibrant.live.arrivals import Arrival, Intake, keys_of
 from calibrant.live.inbox import Inbox
@@ -24,12 +24,14 @@ _STUDIES_AT_ONCE = 256
 Study = tuple[Arrival, list[ImageFile]]  # its files, the best view first
 
 
-def image_arrivals(inbox: Inbox, intake: Intake, side: int) -> Iterator[Arrival]:
+def image_arrivals(
+    inbox: Inbox, intake: Intake, side: int, bars_dicom: bool = False
+) -> Iterator[Arrival]:
     """The new studies that are whole, or have been broken for so long that they go to review."""
     listed, tables = list_images(inbox)
     # Decoders and hashes release the interpreter's lock while they work.
     with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
-        studies = _new_studies(listed, inbox, intake, pool)
+        studies = _new_studies(listed, inbox, intake, pool, bars_dicom)
         # A file too short to name its study may be the frontal view of any other.
         nameless = any(not files[0].study_id and not files[0].is_picture for _, files in studies)
         for start in range(0, len(studies), _STUDIES_AT_ONCE):
@@ -45,7 +47,11 @@ def image_arrivals(inbox: Inbox, intake: Intake, side: int) -> Iterator[Arrival]
 
 
 def _new_studies(
-    listed: list[ImageFile], inbox: Inbox, intake: Intake, pool: ThreadPoolExecutor
+    listed: list[ImageFile],
+    inbox: Inbox,
+    intake: Intake,
+    pool: ThreadPoolExecutor,
+    bars_dicom: bool,
 ) -> list[Study]:
     # A study that a manifest names is known without opening its files.
     done: list[str] = []
@@ -53,7 +59,8 @@ def _new_studies(
     for _, files in _unseen([file for file in listed if file.study_id], intake, done):
         fresh += files
     inbox.settle([file.path for file in fresh])
-    images = list(progress(pool.map(opened, fresh), "files opened", len(fresh)))
+    open_file = partial(opened, bars_dicom=bars_dicom)
+    images = list(progress(pool.map(open_file, fresh), "files opened", len(fresh)))
     others = [file.path for file, image in zip(fresh, images, strict=True) if not image]
     if others and not inbox.is_folder:
         raise InputError(f"{inbox.source} is no image, and no table in CSV, xlsx or Parquet")
@@ -85,7 +92,7 @@ def _unseen(files: list[ImageFile], intake: Intake, done: list[str]) -> Iterator
         if intake.is_repeat(sent_as, patient, key):
             done += paths
             continue
-        group.sort(key=lambda file: file.rank)
+        group.sort(key=lambda file: (not file.is_usable, file.rank))
         best = group[0]
         day = next((file.day for file in group if file.day), "")
         about = best.patient_id, patient, day, best.accession, best.fault
@@ -93,7 +100,7 @@ def _unseen(files: list[ImageFile], intake: Intake, done: list[str]) -> Iterator
 
 
 def _read_frontal(files: list[ImageFile], side: int) -> bytes | None:
-    return _read(files[0], side) if files[0].rank <= UNSTATED else None
+    return _read(files[0], side) if files[0].is_usable else None
 
 
 def _read(file: ImageFile, side: int) -> bytes | None:
@@ -116,14 +123,16 @@ def _when_whole(
     if any(map(inbox.is_changing, arrival.paths)):
         return None
     overdue = all(map(inbox.is_overdue, arrival.paths))
-    if best.rank > UNSTATED:
+    if best.unfit:
+        unsure, fault = nameless, Reason(best.unfit)
+    elif not best.is_usable:
         unsure = nameless or not all(_read(f, side) for f in files)
         fault = Reason.UNKNOWN_VIEW if files[-1].rank == UNKNOWN else Reason.NO_FRONTAL
         fault = fault if best.study_id or _read(best, side) else Reason.DAMAGED
     else:
         unsure = pixels is None or arrival.fault == Reason.UNLISTED
         for other in files[1:] if overdue else ():
-            if pixels is None and other.rank <= UNSTATED:
+            if pixels is None and other.is_usable:
                 best, pixels = other, _read(other, side)
         fault = Reason.DAMAGED
     if unsure and not overdue:

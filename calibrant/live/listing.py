@@ -25,8 +25,8 @@ _PICTURES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp", 
 _DICOM = (".dcm", ".dicom")
 _NOT_IMAGES = ("SR", "PR", "KO", "DOC")  # modalities: reports, annotations and documents
 _TAGS = [
-    *("StudyInstanceUID", "PatientID", "AccessionNumber", "StudyDate", "Modality"),
-    *("ViewPosition", "ViewCodeSequence"),
+    *("StudyInstanceUID", "PatientID", "AccessionNumber", "StudyDate"),
+    *("ViewPosition", "ViewCodeSequence", *dicom.FITNESS_TAGS),
 ]
 _MIMIC_PATH = re.compile(r"(?:.*/)?p(\d+)/s(\d+)/[^/]+")
 
@@ -42,6 +42,11 @@ class ImageFile:
     accession: str = ""
     fault: str = ""
     content: str = ""  # a hash, once the file has been opened
+    unfit: str = ""  # why its header rules it out, whatever its view
+
+    @property
+    def is_usable(self) -> bool:
+        return self.rank <= UNSTATED and not self.unfit
 
     @property
     def is_picture(self) -> bool:
@@ -67,7 +72,7 @@ def list_images(inbox: Inbox) -> tuple[list[ImageFile], list[str]]:
     return listed + [_of_path(entry, bool(has_manifest)) for entry in others], tables
 
 
-def opened(file: ImageFile) -> ImageFile | None:
+def opened(file: ImageFile, bars_dicom: bool) -> ImageFile | None:
     """With its content's hash and its header's say. None if it is no image and never will be."""
     suffix = Path(file.path).suffix.lower()
     try:
@@ -97,6 +102,7 @@ def opened(file: ImageFile) -> ImageFile | None:
         day=file.day or ("-".join(day.groups()) if day else ""),
         rank=view if file.rank in (UNSTATED, UNKNOWN) else file.rank,
         fault="" if patient_id else file.fault,
+        unfit=dicom.unfit_header(tags) or (Reason.PREPARED if bars_dicom else ""),
     )
 
 

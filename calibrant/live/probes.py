@@ -18,13 +18,13 @@ from scipy.special import softmax
 from calibrant.artifacts import read_parquet, write_parquet
 from calibrant.cohorts.images import load_image
 from calibrant.errors import InputError
-from calibrant.live.release import SAMPLE_COLUMNS, Release, installed_versions
+from calibrant.live.release import PROBES, SAMPLE_COLUMNS, Release, installed_versions
 from calibrant.live.scoring import Models, pictures, score
 from calibrant.models.runtime import pick_device
 from calibrant.shards.identity import PACKAGE, content_key, hash_file
 
 COUNT = 32
-_STUDIES, _PICTURE, _DECODED = "probes.parquet", "probe.jpg", "probe_decoded.png"
+_PICTURE, _DECODED = "probe.jpg", "probe_decoded.png"
 _COLUMNS = ["pixels", *SAMPLE_COLUMNS, "embedding", "labels", "logits", "strangeness", "score"]
 _NLI_SAMPLES = 3
 # The share of tokens at which rounding may send a sample another way.
@@ -33,7 +33,7 @@ _MOST_TURNS = {"float32": 0.01, "bfloat16": 0.08}
 
 def save_probes(studies: pd.DataFrame, folder: Path) -> None:
     """From a few familiar studies, as `Models.assess` describes them, with their pixels."""
-    write_parquet(studies[_COLUMNS], folder / _STUDIES)
+    write_parquet(studies[_COLUMNS], folder / PROBES)
     if pixels := studies["pixels"].iloc[0]:
         (picture,) = pictures([pixels])
         side = len(picture)
@@ -48,7 +48,7 @@ def check_probes(models: Models, memo: Path | None = None) -> None:
     installation = _installation(release, models.machine.device)
     if memo and memo.exists() and memo.read_text() == installation:
         return
-    for step, agrees in _steps(models, read_parquet(release.folder / _STUDIES)):
+    for step, agrees in _steps(models, read_parquet(release.folder / PROBES)):
         if not agrees:
             raise _changed(step, release)
     if memo:
@@ -57,7 +57,7 @@ def check_probes(models: Models, memo: Path | None = None) -> None:
 
 def check_labeler(models: Models) -> None:
     """For the audit, which runs no other model."""
-    if not _same_labels(models, read_parquet(models.release.folder / _STUDIES)):
+    if not _same_labels(models, read_parquet(models.release.folder / PROBES)):
         raise _changed("the labeler", models.release)
 
 

@@ -38,7 +38,7 @@ def recalibrate(
     studies = _window(old, index, since)
     first, last = studies["day"].min(), studies["day"].max()
     shutil.copytree(old.folder, folder, copy_function=shutil.copyfile)
-    release = Release(folder, old.settings, format=old.format)
+    release = Release(folder, old.settings, format=old.format, equalised=old.bars_dicom)
     if old.settings.sampling:
         aside = studies["patient"].map(lambda key: content_key("gate", key)[0] < 256 * GATE_SHARE)
         _adapt_gate(old, studies[aside & studies["report_batch"].notna()], folder)

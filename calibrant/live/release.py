@@ -17,6 +17,7 @@ from calibrant.conformal.certify import certify_threshold
 from calibrant.conformal.patients import earlier_studies, study_limit
 from calibrant.errors import InputError
 from calibrant.live.familiarity import ImageGate
+from calibrant.live.tones import are_equalised, tones
 from calibrant.shards.identity import hash_file
 
 # A release keeps the format of its scorer, which was fitted under that format's rules. In format 1,
@@ -25,6 +26,7 @@ FORMAT = 2
 RECORD = "release.json"
 GENERATOR, LABELER, NLI, SCORER = "generator", "labeler", "nli", "scorer.json"
 GATE, TRAINED, CALIBRATION = "image_gate.safetensors", "trained.parquet", "calibration.parquet"
+PROBES = "probes.parquet"
 # Columns with a list of M values for each study.
 SAMPLE_COLUMNS = ["texts", "log_likelihoods", "n_tokens", "finished"]
 _LIBRARIES = (
@@ -71,6 +73,7 @@ class Release:
     files: dict[str, str] = field(default_factory=dict)  # path -> SHA-256
     format: int = FORMAT
     study_limit: int | None = None  # older records have none: see `most_studies`
+    equalised: bool | None = None  # likewise: see `bars_dicom`
 
     @classmethod
     def open(cls, folder: Path) -> "Release":
@@ -128,6 +131,14 @@ class Release:
         return self.study_limit or study_limit(pd.factorize(self.calibration["patient"])[0])
 
     @cached_property
+    def bars_dicom(self) -> bool:
+        """Whether it was calibrated on equalised pictures, which windowed DICOM is not like."""
+        if self.equalised is not None or not self.settings.sampling:
+            return bool(self.equalised)
+        pixels = read_parquet(self.folder / PROBES, ["pixels"])["pixels"]
+        return are_equalised(tones(np.frombuffer(one, np.uint8)) for one in pixels)
+
+    @cached_property
     def trained(self) -> set[str]:
         """The marks of the patients, studies and images that some part was fitted on."""
         return set(read_parquet(self.folder / TRAINED)["mark"])
@@ -144,11 +155,13 @@ class Release:
                 f"No threshold could be certified at alpha {self.settings.alpha:g}, so every "
                 "study goes to review. More calibration studies or a larger alpha would help."
             )
+        first = "study" if self.most_studies == 1 else f"{self.most_studies} studies"
         which = " and ".join(sorted(self.thresholds)) + " " if self.settings.by_finding else ""
         return (
             f"With probability {1 - self.settings.delta:.0%}, at most {self.settings.alpha:.0%} "
             f"of the {which}drafts that pass are misaligned, while new studies are like those of "
-            "calibration."
+            f"calibration. That covers each patient's first {first}; later ones go to review, as "
+            "do patients whom the models trained on."
         )
 
     def caveat(self) -> str:
@@ -185,6 +198,7 @@ def seal(release: Release, calibration: pd.DataFrame, origin: str) -> None:
         "settings": asdict(settings),
         "thresholds": {name: bar for name, bar in thresholds.items() if bar < np.inf},
         "study_limit": limit,
+        "equalised": release.equalised,
         "origin": origin,
         "versions": installed_versions(),
         "files": _hash_files(folder),

@@ -1,6 +1,7 @@
 """Make releases from a workspace's finished run, and choose the one that is live."""
 
 import datetime
+import json
 import shutil
 from dataclasses import asdict
 from pathlib import Path
@@ -138,18 +139,33 @@ def _refuse_unfinished(params: Params) -> None:
         )
 
 
+def _precision(params: Params) -> str:
+    """That of the run, which may have been made on another machine."""
+    from calibrant.models.runtime import pick_device, pick_dtype
+
+    for stage in ("generate", "label"):
+        metrics = json.loads((DATA / f"metrics/{stage}.json").read_bytes())
+        if "precision" in metrics:
+            return str(metrics["precision"])
+    if not params.generate.samples:
+        raise InputError(
+            "the run doesn't say at what precision its samples were drawn. Run `dvc repro "
+            "--force generate`, and then `calibrant run reports`."
+        )
+    dtype = pick_dtype(pick_device(params.compute.device), params.compute.precision)
+    return str(dtype).removeprefix("torch.")
+
+
 def _settings(params: Params) -> Settings:
     from calibrant.live.freeze import describe_samples
-    from calibrant.models.runtime import pick_device, pick_dtype
     from calibrant.models.sampling.settings import Sampling
 
-    dtype = pick_dtype(pick_device(params.compute.device), params.compute.precision)
     sampling = Sampling(**params.generate.model_dump(exclude={"samples"}), seed=params.seed)
     return Settings(
         alpha=params.select.alpha,
         delta=params.select.delta,
         by_finding=params.select.strata == "finding",
-        precision=str(dtype).removeprefix("torch."),
+        precision=_precision(params),
         sampling=None if params.generate.samples else asdict(sampling),
         image_size=params.ingest.image_size,
         has_verdicts=has_verdicts(DATA),
