@@ -36,6 +36,7 @@ def test_the_gate_is_fitted_outside_calibration_and_applied_before_certifying(
     scored = read_parquet(Path("data/fit/scores.parquet")).query("split == 'calibration'")
     assert fitted_on and fitted_on.isdisjoint(scored["patient_id"])
     release = open_live()
+    scored = scored.groupby("patient_id").head(release.most_studies)
     familiar = release.calibration["familiar"].to_numpy()
     gated = np.where(familiar, scored["score"], -np.inf)
     alpha = release.settings.alpha

@@ -1,0 +1,159 @@
+"""Which images are never drafted from, or never pass."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image, ImageOps
+from safetensors.numpy import load_file, save_file
+
+from calibrant.artifacts import read_parquet, write_parquet
+from calibrant.cohorts.holdout import _draw
+from calibrant.cohorts.images import load_image
+from calibrant.live import freeze
+from calibrant.live.arrivals import Intake
+from calibrant.live.familiarity import ImageGate
+from calibrant.live.image_arrivals import image_arrivals
+from calibrant.live.inbox import Inbox
+from calibrant.live.reasons import Reason
+from calibrant.live.release import PROBES, Release
+from calibrant.live.scoring import pictures
+from calibrant.live.tones import are_equalised, tones
+from calibrant.workspace import live, live_pointer, releases
+from calibrant.workspace.live_versions import Versions
+
+
+def equalise(film):
+    return np.asarray(ImageOps.equalize(Image.fromarray(film)))
+
+
+def open_live():
+    return Release.open(releases.FOLDER / live_pointer.live())
+
+
+@pytest.fixture
+def chests(shared):
+    files = sorted((shared / "nih/images").iterdir())[:400]
+    return np.stack([load_image(file, 64) for file in files])
+
+
+def arrive(folder, bars_dicom=False):
+    with live.open_ledger(Versions()) as index:
+        arrivals = image_arrivals(Inbox(folder, index), Intake(index), 32, bars_dicom)
+        return {one.given_id: (one.fault, one.file, bool(one.inputs["pixels"])) for one in arrivals}
+
+
+def test_laterals_and_turned_or_inverted_films_are_barred(shared):
+    folder = shared / "openi_cohort"
+    table = pd.read_csv(folder / "indiana_projections.csv", dtype=str)
+    files = {file.name.partition(".")[0]: file for file in (folder / "images").iterdir()}
+    fits, frontal = table["uid"].map(_draw) < 0.5, table["projection"] == "Frontal"
+
+    def load(rows):
+        return np.stack([load_image(files[n.partition(".")[0]], 224) for n in rows["filename"]])
+
+    known = table[fits & frontal]
+    gate = ImageGate.fit(load(known), known["uid"].to_numpy())
+    new = load(table[~fits & frontal][:500])
+    assert np.mean(gate.strangeness(new) > 1) <= 0.03
+    turned = [np.rot90(new[:100], turns, axes=(1, 2)) for turns in (1, 2, 3)]
+    for wrong in [load(table[~fits & ~frontal]), 255 - new[:100], *turned]:
+        assert np.mean(gate.strangeness(wrong) > 1) >= 0.95
+
+
+def test_a_gate_without_a_pose_bars_as_it_did(chests, tmp_path):
+    gate, path = ImageGate.fit(chests[:300], np.arange(300)), tmp_path / "gate"
+    flipped = chests[300:, ::-1]
+    gate.save(path)
+    assert np.mean(ImageGate.load(path).strangeness(flipped) > 1) >= 0.95
+    save_file({key: part for key, part in load_file(path).items() if "pose" not in key}, path)
+    older = ImageGate.load(path).strangeness(flipped)
+    assert np.allclose(older, replace(gate, pose=None).strangeness(flipped), atol=1e-3)
+    assert np.mean(older > 1) < 0.9
+
+
+def test_equalised_films_are_told_from_others(chests):
+    even = np.stack([equalise(chest) for chest in chests])
+    assert not are_equalised(map(tones, chests[:32]))
+    for films in (even, even[:, 5:-5], np.pad(even, [(0, 0), (0, 0), (20, 20)])):
+        assert are_equalised(map(tones, films[:32]))
+    gate = ImageGate.fit(even[:300], np.arange(300))
+    assert np.mean(gate.strangeness(even[300:]) > 1) < 0.05
+    assert np.mean(gate.strangeness(chests[300:]) > 1) > 0.7
+
+
+def test_a_knee_or_a_raw_film_goes_to_review(workspace, calibrant, clinic, decisions, tmp_path):
+    folder, film = tmp_path / "in", clinic.studies(1)["picture"][0]
+    raw = {"PresentationIntentType": "FOR PROCESSING"}
+    clinic.dicom(folder / "a", film, "1.1", "a", BodyPartExamined="KNEE")
+    clinic.dicom(folder / "b", film, "1.2", "b", **raw)
+    clinic.dicom(folder / "c", film, "1.2", "b", view="LL")
+    clinic.dicom(folder / "d", film, "1.3", "c", **raw)
+    clinic.dicom(folder / "e", film, "1.3", "c", view="AP", BodyPartExamined="CHEST")
+    calibrant("triage", folder)
+    table = decisions().sort_index()
+    assert table["reason"].tolist()[:2] == [Reason.NOT_CHEST, Reason.RAW]
+    assert table["file"].tolist() == ["a", "b", "e"]
+    assert (table["draft"] != "").tolist() == [False, False, True]
+
+
+def test_dicom_is_not_read_for_a_release_of_equalised_pictures(workspace, clinic, tmp_path):
+    folder, film = tmp_path / "in", clinic.studies(1)["picture"][0]
+    clinic.dicom(folder / "a.dcm", film, "1.1")
+    film.save(folder / "b.jpg")
+    found = arrive(folder, bars_dicom=True)
+    assert found["1.1"] == (Reason.PREPARED, "a.dcm", False) and found["b.jpg"][2]
+    assert arrive(folder)["1.1"] == ("", "a.dcm", True)
+
+
+def test_an_older_release_is_known_as_equalised_by_its_probes(workspace, tmp_path):
+    release = open_live()
+    assert release.equalised is False and not replace(release, equalised=None).bars_dicom
+    probes = read_parquet(release.folder / PROBES, ["pixels"])
+    probes["pixels"] = [equalise(film).tobytes() for film in pictures(probes["pixels"])]
+    write_parquet(probes, tmp_path / PROBES)
+    assert replace(release, folder=tmp_path, equalised=None).bars_dicom
+    assert not replace(release, folder=tmp_path).bars_dicom
+
+
+def test_a_release_records_that_its_pictures_were_equalised(workspace, calibrant, monkeypatch):
+    monkeypatch.setattr(freeze, "tones", lambda film: tones(equalise(film)))
+    calibrant("release", "--promote")
+    assert open_live().equalised and open_live().bars_dicom
+
+
+def test_dicom_with_even_tones_is_no_equalised_copy(clinic, tmp_path):
+    film = clinic.studies(1)["picture"][0]
+    film.save(tmp_path / "a.jpg")
+    paths = [str(tmp_path / "a.jpg"), str(clinic.dicom(tmp_path / "b", film, "1.1"))]
+    studies = pd.DataFrame({"study_id": ["a", "b"], "image": paths})
+    write_parquet(studies, tmp_path / "ingest/studies.parquet")
+    assert freeze._is_dicom(tmp_path, studies[1:]) and not freeze._is_dicom(tmp_path, studies[:1])
+
+
+def test_a_release_takes_the_precision_of_the_run(workspace):
+    params, metrics = releases.load_params(), Path("data/metrics/generate.json")
+    drawn = json.loads(metrics.read_text())
+    assert open_live().settings.precision == params.compute.precision == "float32"
+    metrics.unlink()
+    metrics.write_text(json.dumps(drawn | {"precision": "bfloat16"}))
+    assert releases._settings(params).precision == "bfloat16"
+
+
+def test_a_release_calibrates_on_each_patients_first_studies(workspace):
+    release = open_live()
+    scored = read_parquet(Path("data/fit/scores.parquet")).query("split == 'calibration'")
+    cohort = read_parquet(Path("data/ingest/studies.parquet"), ["study_id", "date"])
+    counts, limit = scored["patient_id"].value_counts(), release.most_studies
+    assert (counts <= limit).mean() >= 0.95 > (counts < limit).mean() and counts.max() > limit
+    dated = cohort.merge(scored[["study_id", "patient_id", "score"]]).sort_values(
+        "date", kind="stable"
+    )
+    first = dated.groupby("patient_id").head(limit)["score"]
+    gated = np.where(release.calibration["familiar"], first, -np.inf)
+    assert np.array_equal(release.calibration["score"], gated)
+    assert replace(release, study_limit=None).most_studies == limit
+    assert f"each patient's first {limit} studies" in release.promise()
