@@ -14,6 +14,7 @@ from calibrant.alignment.stored import by_study, read_embeddings
 from calibrant.artifacts import read_parquet, write_parquet
 from calibrant.cohorts import dicom
 from calibrant.cohorts.patients import patient_keys
+from calibrant.cohorts.read import index_cohort
 from calibrant.cohorts.store import stream_images
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
@@ -41,6 +42,7 @@ _MOST_HEADERS = 100
 
 def freeze(
     data: Path,
+    cohort: Iterable[Path],
     nli: Path | None,
     trained_elsewhere: Iterable[str],
     settings: Settings,
@@ -71,7 +73,7 @@ def freeze(
         images = _images(data / "ingest", calibration)
         calibration["strangeness"] = release.gate.strangeness(pictures(images))
         equalised = are_equalised(map(tones, pictures(images)))
-        release = replace(release, equalised=equalised and not _is_dicom(data, calibration))
+        release = replace(release, equalised=equalised and not _is_dicom(cohort, calibration))
     patients = pd.concat([fitted["patient_id"], pd.Series(list(trained_elsewhere), dtype="str")])
     seen = [
         *marks.patient_marks(patients),
@@ -113,12 +115,13 @@ def _fit_gate(ingested: Path, fitted: pd.DataFrame) -> ImageGate:
     return ImageGate.fit(pictures(_images(ingested, some)), some["patient_id"].to_numpy())
 
 
-def _is_dicom(data: Path, studies: pd.DataFrame) -> bool:
+def _is_dicom(cohort: Iterable[Path], studies: pd.DataFrame) -> bool:
     """Whether most were read from DICOM: then it was the scanner that evened their tones."""
-    some = studies["study_id"].sample(min(len(studies), _MOST_HEADERS), random_state=0)
-    paths = by_study(data / "ingest/studies.parquet", some, "image")["image"]
-    headers = (dicom.read_tags(str(path), ["Rows"]) for path in paths)
-    return bool(np.mean([bool(header and header["Rows"]) for header in headers]) > 0.5)
+    listed = index_cohort(cohort).studies
+    paths = listed.loc[listed["study_id"].isin(studies["study_id"]), "image"].dropna()
+    some = paths.sample(min(len(paths), _MOST_HEADERS), random_state=0)
+    headers = (dicom.read_tags(path, ["Rows"]) for path in some)
+    return sum(bool(header and header["Rows"]) for header in headers) > len(some) / 2
 
 
 def _images(ingested: Path, studies: pd.DataFrame) -> list[bytes]:

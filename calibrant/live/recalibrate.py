@@ -10,6 +10,7 @@ import pandas as pd
 from calibrant.alignment.criterion import Reading
 from calibrant.artifacts import read_parquet, write_parquet
 from calibrant.conditions import CONDITIONS
+from calibrant.conformal.patients import earlier_studies
 from calibrant.errors import InputError
 from calibrant.live import ledger, marks, probes
 from calibrant.live.familiarity import MOST_IMAGES, ImageGate
@@ -38,7 +39,13 @@ def recalibrate(
     studies = _window(old, index, since)
     first, last = studies["day"].min(), studies["day"].max()
     shutil.copytree(old.folder, folder, copy_function=shutil.copyfile)
-    release = Release(folder, old.settings, format=old.format, equalised=old.bars_dicom)
+    release = Release(
+        folder,
+        old.settings,
+        format=old.format,
+        study_limit=old.most_studies,
+        equalised=old.bars_dicom,
+    )
     if old.settings.sampling:
         aside = studies["patient"].map(lambda key: content_key("gate", key)[0] < 256 * GATE_SHARE)
         _adapt_gate(old, studies[aside & studies["report_batch"].notna()], folder)
@@ -54,9 +61,14 @@ def recalibrate(
 
 
 def _window(release: Release, index: Index, since: datetime.date) -> pd.DataFrame:
-    """Eligible studies with their inputs, up to the last day for which most reports are in."""
+    """Eligible studies with their inputs, up to the last day for which most reports are in.
+
+    As in triage, a patient's studies from before the window count towards the limit.
+    """
     columns = "study_id, patient, day, batch, report_batch"
-    studies = index.studies(columns, "eligible AND day >= ? ORDER BY rowid", since.isoformat())
+    studies = index.studies(columns, "eligible ORDER BY rowid")
+    counted = earlier_studies(pd.factorize(studies["patient"])[0]) < release.most_studies
+    studies = studies[counted & (studies["day"] >= since.isoformat())].reset_index(drop=True)
     reported = studies["report_batch"].notna().groupby(studies["day"]).mean()
     studies = studies[studies["day"] <= max(reported.index[reported > 0.5], default="")]
     if studies.empty:

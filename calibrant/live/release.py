@@ -160,8 +160,8 @@ class Release:
         return (
             f"With probability {1 - self.settings.delta:.0%}, at most {self.settings.alpha:.0%} "
             f"of the {which}drafts that pass are misaligned, while new studies are like those of "
-            f"calibration. That covers each patient's first {first}; later ones go to review, as "
-            "do patients whom the models trained on."
+            f"calibration. That covers each patient's first {first} in triage; later ones go to "
+            "review, as do patients whom the models trained on."
         )
 
     def caveat(self) -> str:
@@ -182,7 +182,7 @@ def seal(release: Release, calibration: pd.DataFrame, origin: str) -> None:
     """
     folder, settings = release.folder, release.settings
     patients = pd.factorize(calibration["patient"])[0]
-    limit = study_limit(patients)
+    limit = release.study_limit or study_limit(patients)
     calibration = calibration[earlier_studies(patients) < limit].reset_index(drop=True)
     columns = ["patient", "stratum", "familiar", "score", "aligned"]
     write_parquet(calibration[columns], folder / CALIBRATION)

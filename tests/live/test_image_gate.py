@@ -1,5 +1,6 @@
 """Which images are never drafted from, or never pass."""
 
+import datetime
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,8 @@ from safetensors.numpy import load_file, save_file
 from calibrant.artifacts import read_parquet, write_parquet
 from calibrant.cohorts.holdout import _draw
 from calibrant.cohorts.images import load_image
-from calibrant.live import freeze
+from calibrant.conformal import patients
+from calibrant.live import freeze, recalibrate
 from calibrant.live.arrivals import Intake
 from calibrant.live.familiarity import ImageGate
 from calibrant.live.image_arrivals import image_arrivals
@@ -36,7 +38,7 @@ def open_live():
 
 @pytest.fixture
 def chests(shared):
-    files = sorted((shared / "nih/images").iterdir())[:400]
+    files = sorted((shared / "nih/images").iterdir())
     return np.stack([load_image(file, 64) for file in files])
 
 
@@ -65,8 +67,9 @@ def test_laterals_and_turned_or_inverted_films_are_barred(shared):
 
 
 def test_a_gate_without_a_pose_bars_as_it_did(chests, tmp_path):
-    gate, path = ImageGate.fit(chests[:300], np.arange(300)), tmp_path / "gate"
-    flipped = chests[300:, ::-1]
+    chests[:3] = chests[:3, ::-1].copy()  # As in real cohorts: these widen the clouds.
+    gate, path = ImageGate.fit(chests[:400], np.arange(400)), tmp_path / "gate"
+    flipped = chests[400:, ::-1]
     gate.save(path)
     assert np.mean(ImageGate.load(path).strangeness(flipped) > 1) >= 0.95
     save_file({key: part for key, part in load_file(path).items() if "pose" not in key}, path)
@@ -80,9 +83,9 @@ def test_equalised_films_are_told_from_others(chests):
     assert not are_equalised(map(tones, chests[:32]))
     for films in (even, even[:, 5:-5], np.pad(even, [(0, 0), (0, 0), (20, 20)])):
         assert are_equalised(map(tones, films[:32]))
-    gate = ImageGate.fit(even[:300], np.arange(300))
-    assert np.mean(gate.strangeness(even[300:]) > 1) < 0.05
-    assert np.mean(gate.strangeness(chests[300:]) > 1) > 0.7
+    gate = ImageGate.fit(even[:400], np.arange(400))
+    assert np.mean(gate.strangeness(even[400:]) > 1) < 0.05
+    assert np.mean(gate.strangeness(chests[400:]) > 1) > 0.7
 
 
 def test_a_knee_or_a_raw_film_goes_to_review(workspace, calibrant, clinic, decisions, tmp_path):
@@ -128,10 +131,11 @@ def test_a_release_records_that_its_pictures_were_equalised(workspace, calibrant
 def test_dicom_with_even_tones_is_no_equalised_copy(clinic, tmp_path):
     film = clinic.studies(1)["picture"][0]
     film.save(tmp_path / "a.jpg")
-    paths = [str(tmp_path / "a.jpg"), str(clinic.dicom(tmp_path / "b", film, "1.1"))]
-    studies = pd.DataFrame({"study_id": ["a", "b"], "image": paths})
-    write_parquet(studies, tmp_path / "ingest/studies.parquet")
-    assert freeze._is_dicom(tmp_path, studies[1:]) and not freeze._is_dicom(tmp_path, studies[:1])
+    clinic.dicom(tmp_path / "b.dcm", film, "1.1")
+    studies = pd.DataFrame({"study_id": ["a", "b"], "image": ["a.jpg", "b.dcm"], "view": "PA"})
+    cohort = [tmp_path / "manifest.csv"]
+    studies.assign(patient_id=["c", "d"], report="Clear lungs.").to_csv(cohort[0], index=False)
+    assert freeze._is_dicom(cohort, studies[1:]) and not freeze._is_dicom(cohort, studies[:1])
 
 
 def test_a_release_takes_the_precision_of_the_run(workspace):
@@ -143,12 +147,14 @@ def test_a_release_takes_the_precision_of_the_run(workspace):
     assert releases._settings(params).precision == "bfloat16"
 
 
-def test_a_release_calibrates_on_each_patients_first_studies(workspace):
+def test_a_release_calibrates_on_each_patients_first_studies(workspace, calibrant, monkeypatch):
+    monkeypatch.setattr(patients, "SHARE_WITHIN_LIMIT", 0.8)
+    calibrant("release", "--promote")
     release = open_live()
     scored = read_parquet(Path("data/fit/scores.parquet")).query("split == 'calibration'")
     cohort = read_parquet(Path("data/ingest/studies.parquet"), ["study_id", "date"])
     counts, limit = scored["patient_id"].value_counts(), release.most_studies
-    assert (counts <= limit).mean() >= 0.95 > (counts < limit).mean() and counts.max() > limit
+    assert (counts <= limit).mean() >= 0.8 > (counts < limit).mean() and counts.max() > limit
     dated = cohort.merge(scored[["study_id", "patient_id", "score"]]).sort_values(
         "date", kind="stable"
     )
@@ -157,3 +163,16 @@ def test_a_release_calibrates_on_each_patients_first_studies(workspace):
     assert np.array_equal(release.calibration["score"], gated)
     assert replace(release, study_limit=None).most_studies == limit
     assert f"each patient's first {limit} studies" in release.promise()
+
+
+def test_recalibration_counts_studies_from_before_its_window(workspace, clinic, tmp_path):
+    release = open_live()
+    limit = release.most_studies
+    studies = clinic.studies(limit + 2).assign(patient_id=["often"] * (limit + 1) + ["once"])
+    studies["date"] = ["2026-01-01"] * limit + ["2026-02-01"] * 2
+    live.triage(clinic.manifest(studies, tmp_path / "in"))
+    studies.drop(columns="picture").to_csv(tmp_path / "reports.csv", index=False)
+    live.audit(tmp_path / "reports.csv")
+    with live.open_ledger(Versions()) as index:
+        window = recalibrate._window(release, index, datetime.date(2026, 2, 1))
+    assert window["patient"].tolist() == ["once"]
