@@ -87,7 +87,7 @@ def freeze(
     calibration["stratum"] = settings.strata(labels.to_numpy())
     calibration["patient"] = patient_keys(calibration["patient_id"])
     chosen = calibration[calibration["familiar"]].head(probes.COUNT).reset_index(drop=True)
-    probes.save_probes(_as_computed(data, chosen, release), folder)
+    probes.save_probes(_as_computed(data, chosen, release), release)
     probes.check_probes(Models(release, machine))
     seal(release, calibration, "a finished run")
 

@@ -1,6 +1,5 @@
 """The image files of an inbox, with what manifests, folder names and DICOM headers say of them."""
 
-import functools
 import os
 import re
 from dataclasses import dataclass, replace
@@ -12,7 +11,8 @@ import xxhash
 from calibrant.cohorts import dicom, manifest
 from calibrant.cohorts.mimic import Mimic
 from calibrant.cohorts.patients import PATIENT
-from calibrant.cohorts.studies import UNKNOWN, UNSTATED, view_ranks
+from calibrant.cohorts.studies import OTHER, UNKNOWN, UNSTATED, view_rank
+from calibrant.cohorts.views import VIEW, image_ranks
 from calibrant.errors import InputError
 from calibrant.live.inbox import Entry, Inbox
 from calibrant.live.reasons import Reason
@@ -20,7 +20,7 @@ from calibrant.tables.columns import find_column, require_column, table_name
 from calibrant.tables.dates import dates
 
 ACCESSION = ("accession_number", "accession")
-_EXPECTED = (*PATIENT, *manifest.STUDY, *manifest.IMAGE, *manifest.DATE, *manifest.VIEW)
+_EXPECTED = (*PATIENT, *manifest.STUDY, *manifest.IMAGE, *manifest.DATE, *VIEW)
 _PICTURES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".jp2", ".pgm")
 _DICOM = (".dcm", ".dicom")
 _NOT_IMAGES = ("SR", "PR", "KO", "DOC")  # modalities: reports, annotations and documents
@@ -92,7 +92,7 @@ def opened(file: ImageFile, bars_dicom: bool) -> ImageFile | None:
     if tags["Modality"] in _NOT_IMAGES or Path(file.path).name.upper() == "DICOMDIR":
         return None
     day = re.fullmatch(r"(\d{4})\.?(0[1-9]|1[0-2])\.?([0-3]\d)", tags["StudyDate"].strip())
-    view = _view_rank(tags["ViewPosition"].strip() or tags["ViewCodeSequence"])
+    view = min(view_rank(tags["ViewPosition"]), view_rank(tags["ViewCodeSequence"]))
     patient_id = file.patient_id or tags["PatientID"].strip()
     return replace(
         file,
@@ -100,15 +100,10 @@ def opened(file: ImageFile, bars_dicom: bool) -> ImageFile | None:
         patient_id=patient_id,
         accession=file.accession or tags["AccessionNumber"].strip(),
         day=file.day or ("-".join(day.groups()) if day else ""),
-        rank=view if file.rank in (UNSTATED, UNKNOWN) else file.rank,
+        rank=view if view == OTHER or file.rank in (UNSTATED, UNKNOWN) else file.rank,
         fault="" if patient_id else file.fault,
         unfit=dicom.unfit_header(tags) or (Reason.PREPARED if bars_dicom else ""),
     )
-
-
-@functools.cache
-def _view_rank(view: str) -> int:
-    return int(view_ranks(pd.Series([view])).iloc[0])
 
 
 def about_studies(table: pd.DataFrame) -> pd.DataFrame:
@@ -132,12 +127,13 @@ def _of_manifest(entry: Entry, inbox: Inbox) -> list[ImageFile] | None:
         return None
     column, home = require_column(table, *manifest.IMAGE), Path(entry.path).parent
     names = manifest.cells(table, manifest.IMAGE).str.replace("\\", "/")
-    views = manifest.cells(table, manifest.VIEW)
+    # A DICOM header has its say once the file is opened.
+    pictures = names.where(names.str.lower().str.endswith(_PICTURES), "")
     rows = about_studies(table).assign(
         name=names,
         path=[_locate(name or f"{Path(entry.path).name}/none", home) for name in names.tolist()],
         study_id=manifest.cells(table, manifest.STUDY),
-        rank=view_ranks(views) if (views != "").any() else UNSTATED,
+        rank=image_ranks(table, pictures),
     )
     rows.loc[names == "", "rank"] = UNKNOWN
     rows = rows[(rows["name"] != "") | (rows["study_id"] != "")]

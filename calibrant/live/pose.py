@@ -8,9 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-BARRED_SHARE = 0.01  # of familiar images, at most
+BARRED_SHARE = 0.01  # of familiar images
 _SIDE, _CELLS = 32, 8
-_SURELY_UPRIGHT = -3.0  # log odds below which no film is barred: 1 to 20
+# Bounds on the edge, in log odds of a wrong film. Under the first, barring would be a waste; the
+# second keeps a cohort's own turned films from making such films familiar.
+_EDGES = (-3.0, 0.0)
 _UNIT = 10.0  # log odds to a unit of strangeness
 
 
@@ -29,7 +31,7 @@ class Pose:
             out = folds == fold
             weights, offset = _separate(right[~out], wrong[~out])
             odds[out] = right[out] @ weights + offset
-        edge = max(float(np.quantile(odds, 1 - BARRED_SHARE)), _SURELY_UPRIGHT)
+        edge = np.clip(np.quantile(odds, 1 - BARRED_SHARE), *_EDGES)
         weights, offset = _separate(right, wrong)
         return cls(weights / _UNIT, 1 + (offset - edge) / _UNIT)
 

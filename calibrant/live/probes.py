@@ -16,7 +16,6 @@ from PIL import Image, ImageChops
 from scipy.special import softmax
 
 from calibrant.artifacts import read_parquet, write_parquet
-from calibrant.cohorts.images import load_image
 from calibrant.errors import InputError
 from calibrant.live.release import PROBES, SAMPLE_COLUMNS, Release, installed_versions
 from calibrant.live.scoring import Models, pictures, score
@@ -31,15 +30,16 @@ _NLI_SAMPLES = 3
 _MOST_TURNS = {"float32": 0.01, "bfloat16": 0.08}
 
 
-def save_probes(studies: pd.DataFrame, folder: Path) -> None:
+def save_probes(studies: pd.DataFrame, release: Release) -> None:
     """From a few familiar studies, as `Models.assess` describes them, with their pixels."""
+    folder = release.folder
     write_parquet(studies[_COLUMNS], folder / PROBES)
     if pixels := studies["pixels"].iloc[0]:
         (picture,) = pictures([pixels])
         side = len(picture)
         larger = Image.fromarray(picture // 2).resize((5 * side + 1, 6 * side))
         larger.save(folder / _PICTURE)
-        load_image(folder / _PICTURE, side).save(folder / _DECODED)
+        release.read_image(folder / _PICTURE).save(folder / _DECODED)
 
 
 def check_probes(models: Models, memo: Path | None = None) -> None:
@@ -64,7 +64,7 @@ def check_labeler(models: Models) -> None:
 def _steps(models: Models, probes: pd.DataFrame) -> Iterator[tuple[str, bool]]:
     release = models.release
     if release.settings.sampling:
-        decoded = load_image(release.folder / _PICTURE, release.settings.image_size)
+        decoded = release.read_image(release.folder / _PICTURE)
         with Image.open(release.folder / _DECODED) as stored:
             yield "the image reader", np.array(ImageChops.difference(decoded, stored)).mean() < 0.5
         strangeness = release.gate.strangeness(pictures(probes["pixels"]))

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from calibrant.limits import IMAGE_PIXELS
+
 
 class Reason(StrEnum):
     """A study with several reasons for review is given the first."""
@@ -11,6 +13,8 @@ class Reason(StrEnum):
     UNLISTED = "not in any manifest"
     MISSING = "image file not found"
     DAMAGED = "damaged image"
+    OVERSIZED = f"image over the limit of {IMAGE_PIXELS:,} pixels"
+    UNSUPPORTED = "image in an unsupported compression"
     NOT_CHEST = "not a chest"
     RAW = "not for presentation"
     PREPARED = "DICOM, but calibrated on equalised images"

@@ -56,7 +56,7 @@ def recalibrate(
     familiar = assessed[assessed["familiar"]]
     if familiar.empty:
         raise InputError("too few studies since then are familiar to calibrate on.")
-    probes.save_probes(familiar.head(probes.COUNT), folder)
+    probes.save_probes(familiar.head(probes.COUNT), release)
     seal(release, assessed, f"{old.name}, recalibrated on {first} to {last}")
 
 

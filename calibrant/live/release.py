@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from calibrant.alignment.criterion import finding
 from calibrant.alignment.decisions import ALL
 from calibrant.alignment.scorer import Scorer
 from calibrant.artifacts import read_parquet, read_versioned, write_json, write_parquet
+from calibrant.cohorts.images import load_image, load_image_format_1
 from calibrant.conformal.certify import certify_threshold
 from calibrant.conformal.patients import earlier_studies, study_limit
 from calibrant.errors import InputError
@@ -104,6 +106,11 @@ class Release:
     def one_sided(self) -> bool:
         """Whether a draft that misses or invents a pathology can count as aligned."""
         return not (self.settings.has_verdicts or self.scorer.drafting.criterion.two_sided)
+
+    def read_image(self, path: str | Path) -> Image.Image:
+        """Prepared as the images of calibration were."""
+        load = load_image if self.format > 1 else load_image_format_1
+        return load(path, self.settings.image_size)
 
     def verify(self) -> None:
         """Refuse any file that is not the one that was calibrated."""

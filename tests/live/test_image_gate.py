@@ -42,9 +42,9 @@ def chests(shared):
     return np.stack([load_image(file, 64) for file in files])
 
 
-def arrive(folder, bars_dicom=False):
+def arrive(folder, release):
     with live.open_ledger(Versions()) as index:
-        arrivals = image_arrivals(Inbox(folder, index), Intake(index), 32, bars_dicom)
+        arrivals = image_arrivals(Inbox(folder, index), Intake(index), 32, release)
         return {one.given_id: (one.fault, one.file, bool(one.inputs["pixels"])) for one in arrivals}
 
 
@@ -107,9 +107,42 @@ def test_dicom_is_not_read_for_a_release_of_equalised_pictures(workspace, clinic
     folder, film = tmp_path / "in", clinic.studies(1)["picture"][0]
     clinic.dicom(folder / "a.dcm", film, "1.1")
     film.save(folder / "b.jpg")
-    found = arrive(folder, bars_dicom=True)
+    found = arrive(folder, replace(open_live(), equalised=True))
     assert found["1.1"] == (Reason.PREPARED, "a.dcm", False) and found["b.jpg"][2]
-    assert arrive(folder)["1.1"] == ("", "a.dcm", True)
+    assert arrive(folder, open_live())["1.1"] == ("", "a.dcm", True)
+
+
+@pytest.mark.parametrize("column", ["Frontal/Lateral", "frontal_lateral", "ViewPosition"])
+def test_laterals_are_not_drafted_from(workspace, clinic, tmp_path, column):
+    studies = clinic.studies(2).assign(study_id=["a", "b"], **{column: ["Lateral", "Frontal"]})
+    table = pd.read_csv(manifest := clinic.manifest(studies, tmp_path / "in"))
+    clinic.dicom(tmp_path / "in/c.dcm", studies["picture"][0], "1.1", view="LL")
+    pd.concat([table, table[1:].assign(study_id="c", image="c.dcm")]).to_csv(manifest, index=False)
+    assert arrive(tmp_path / "in", open_live()) == {
+        "a": (Reason.NO_FRONTAL, "a.png", False),
+        "b": ("", "b.png", True),
+        "c": (Reason.NO_FRONTAL, "c.dcm", False),
+    }
+
+
+def test_several_images_without_views_are_not_guessed_at(workspace, clinic, tmp_path):
+    manifest = clinic.manifest(clinic.studies(2).assign(patient_id="p"), tmp_path / "in")
+    pd.read_csv(manifest).assign(study_id="a").to_csv(manifest, index=False)
+    fault, _, drafted = arrive(manifest, open_live())["a"]
+    assert fault == Reason.UNKNOWN_VIEW and not drafted
+
+
+def test_an_oversized_image_is_not_called_damaged(workspace, tmp_path):
+    Image.new("1", (13_000, 13_000)).save(tmp_path / "a.png")
+    assert arrive(tmp_path / "a.png", open_live()) == {"a.png": (Reason.OVERSIZED, "a.png", False)}
+
+
+def test_an_older_release_stretches_images_as_it_did(workspace, tmp_path):
+    film = np.random.default_rng(0).integers(1000, 2000, (32, 32), dtype=np.uint16)
+    film[0, 0] = 60_000
+    Image.fromarray(film).save(path := tmp_path / "marked.png")
+    old, new = (np.median(replace(open_live(), format=n).read_image(path)) for n in (1, 2))
+    assert old < 5 and new > 100
 
 
 def test_an_older_release_is_known_as_equalised_by_its_probes(workspace, tmp_path):
