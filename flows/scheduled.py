@@ -4,6 +4,7 @@ import errno
 import logging
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from calibrant.flows.pipeline import run_flows
 from calibrant.progress import log
 from calibrant.tasks.settings.file import load_params
 from calibrant.tasks.sources import FINGERPRINTS
-from calibrant.workspace import checks, graph, history, live, root, schedule
+from calibrant.workspace import checks, graph, history, live, live_history, root, schedule
+from calibrant.workspace.live_versions import LEDGER_POINTERS
 
 WORKSPACE = "CALIBRANT_WORKSPACE"
 _BACKOFF = (1, 4, 16)  # multiples of the job's retry delay
@@ -38,7 +40,7 @@ def pipeline() -> State:
 
 @flow(name="triage", persist_result=False)
 def triage() -> State:
-    return _run_job("triage", lambda job: _run_live(live.triage, job))
+    return _run_job("triage", _run_triage)
 
 
 @flow(name="audit", persist_result=False)
@@ -109,9 +111,14 @@ def _run_pipeline(job: schedule.Job) -> str:
     return "\n\n".join([f"{run.tally()}.", *plan.notes, *run.summaries().values()])
 
 
+def _run_triage(job: schedule.Job) -> str:
+    return _run_live(partial(live.triage, no_patient_seen=job.no_patient_seen), job)
+
+
 def _run_live(command: Callable[[Path], Mapping[str, Any]], job: schedule.Job) -> str:
     aggregates = command(Path(str(job.source)))
     history.commit(live.TRACKED, f"Record a scheduled {job.name}")
+    live_history.keep_newest(LEDGER_POINTERS)
     if aggregates.get("pushed") is False:
         raise OSError(errno.EAGAIN, "The results are not on the remote")
     return "\n".join(f"{name}: {value}" for name, value in aggregates.items())

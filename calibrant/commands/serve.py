@@ -14,6 +14,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--cron", metavar="EXPR", required=True, help="when to run, as in '0 2 * * *'")
     add("--inbox", metavar="PATH", type=Path, help="also triage the new studies here")
     add("--reports", metavar="PATH", type=Path, help="also audit against the later reports here")
+    add(
+        "--no-patient-seen",
+        action="store_true",
+        help="state that the models saw none of the inbox's patients, so that they need no ids",
+    )
     add("--triage-cron", metavar="EXPR", help="when to triage, if not at --cron")
     add("--audit-cron", metavar="EXPR", help="when to audit, if not at --cron")
     add("--timezone", metavar="ZONE", help="of the cron expressions; by default, this machine's")
@@ -48,6 +53,7 @@ def run(args: Namespace) -> None:
         if source:
             place = str(source.absolute())
             jobs.append(schedule.Job(name, cron or args.cron, zone, place, args.retry_delay))
+            jobs[-1].no_patient_seen = args.no_patient_seen
     due = {job.name: job.due_after(datetime.now(UTC)) for job in jobs}
 
     with root.enter() as workspace:

@@ -27,6 +27,7 @@ class Job:
     state: str = "waiting"  # then running, succeeded or failed
     since: str = ""  # when it came into that state
     cause: str = ""
+    no_patient_seen: bool = False  # triage's option
 
     def due_after(self, moment: datetime) -> datetime:
         try:
