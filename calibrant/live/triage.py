@@ -60,7 +60,7 @@ class Triage:
     def run(self, inbox: Inbox) -> Intake:
         settings, intake = self.release.settings, Intake(self.index)
         arrivals = (
-            image_arrivals(inbox, intake, settings.image_size)
+            image_arrivals(inbox, intake, settings.image_size, self.release)
             if settings.sampling
             else sample_arrivals(inbox, intake, settings)
         )
