@@ -10,5 +10,5 @@ REPEATED_TEXT_BYTES = 1_000_000_000  # likewise, for text that Parquet stores on
 YAML_VALUES = 100_000  # with aliases written out
 IMAGE_PIXELS = 100_000_000
 ARCHIVE_MEMBERS = 2_000_000
-ARCHIVE_BYTES = 4_000_000_000  # unpacked
+ARCHIVE_BYTES = 1_000_000_000  # unpacked
 NESTING = 50  # levels of YAML, JSON or XML

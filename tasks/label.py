@@ -30,6 +30,6 @@ def run(params: Params) -> None:
         out=Path("data/label"),
         references=params.labeler.references,
     )
-    write_metrics(metrics, Path("data/metrics/label.json"))
+    write_metrics(metrics | {"precision": job.hardware.precision}, Path("data/metrics/label.json"))
     if metrics["undetected"]:
         log.warning("The labeler can't detect: %s", ", ".join(metrics["undetected"]))

@@ -106,7 +106,7 @@ def _found(table: pd.DataFrame, columns: list[str], labels: list[str]) -> dict[s
     """The class of each column that is marked as one, numbered from 0, or named by a label."""
     logits, probabilities = (_marked(columns, kind) for kind in "lp")
     if logits and probabilities and set(logits.values()) != set(probabilities.values()):
-        _refuse_unknown(table, list(min(probabilities, logits, key=len)))
+        _refuse_unknown(table, min(list(probabilities), list(logits), key=len))
     if len(marked := max(logits, probabilities, key=len)) > 1:
         if sum(map(is_number, marked.values())) > 1:  # logit_max is no class beside logit_0
             named = set(find_names(labels, list(marked.values())))

@@ -49,9 +49,11 @@ def as_counts(values: Any, name: str, rows: int) -> np.ndarray:
 
 
 def as_limit(most_studies: Any) -> int | None:
-    if most_studies is not None and not (isinstance(most_studies, Integral) and most_studies > 0):
+    if most_studies is None:
+        return None
+    if not isinstance(most_studies, Integral) or int(most_studies) < 1:
         raise InputError("most_studies must be a whole number, 1 or more")
-    return most_studies and int(most_studies)
+    return int(most_studies)
 
 
 def as_codes(values: Any, name: str, rows: int) -> tuple[np.ndarray, list[Hashable]]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -82,7 +83,7 @@ class ReportGenerator:
     def generate(self, images: Iterable[Picture] | Picture, sampling: Sampling) -> list[Generated]:
         """Like `sample`, with tokens, likelihoods and each image's embedding."""
         if isinstance(images, Image.Image | str | Path) or _is_one_array(images):
-            images = [images]
+            images = cast(list[Picture], [images])
         fitted = (self._fit(image, index) for index, image in enumerate(images))
         length = min(sampling.max_tokens, self._network.longest_report)
         step = partial(self._generate_batch, sampling=replace(sampling, max_tokens=length))

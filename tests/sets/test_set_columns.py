@@ -167,7 +167,7 @@ def test_large_archives_are_refused_before_unpacking(tmp_path):
     start = time.process_time()
     tracemalloc.start()
     for name, message in [
-        ("large.npz", "limit of 4 GB"),
+        ("large.npz", "limit of 1 GB"),
         ("claims.npz", "shorter than its header"),
         ("claims.npy", "shorter than its header"),
         ("bzip.npz", "not compressed as NumPy"),
