@@ -26,6 +26,7 @@ with prefect_api() as address:
 @pytest.mark.slow
 @pytest.mark.parametrize(("own", "answer"), [("", 401), ("me:mine", 200)])
 def test_a_request_needs_the_secret_and_the_users_own_wins(env, tmp_path, own, answer):
+    (tmp_path / "data").mkdir()
     settings = {"PREFECT_SERVER_API_AUTH_STRING": own} if own else {}
     text = Workspace(tmp_path, env | OFF | settings).call(sys.executable, "-c", ASK).text
     assert f"answer 401\nanswer {answer}\n" in text
