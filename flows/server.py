@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 from uuid import UUID
 
 import uvicorn
@@ -42,7 +43,10 @@ def prefect_api(port: int | None = None) -> Iterator[str]:
         yield url.removesuffix("/api")
         return
     secret = _users_secret() or (new_secret() if port is None else kept_secret())
-    guard = {PREFECT_SERVER_API_AUTH_STRING: secret, PREFECT_API_AUTH_STRING: secret}
+    guard: dict[Any, Any] = {
+        PREFECT_SERVER_API_AUTH_STRING: secret,
+        PREFECT_API_AUTH_STRING: secret,
+    }
     with temporary_settings(guard), _own_server(port) as address:
         yield address
 
