@@ -94,7 +94,8 @@ def fit_rule(
         score = recipe.candidates(float(recipe.temperature or 1))[0]
 
     scores = np.delete(label_scores(score, Rows(matrix, reading), labels), tuning)
-    labels, n_classes, most = np.delete(labels, tuning), matrix.shape[1], None
+    n_classes, most = matrix.shape[1], None
+    labels = np.delete(labels.astype(np.min_scalar_type(n_classes)), tuning)
     groups = None if groups is None else np.delete(groups, tuning)
     limit, rare = _calibrate(recipe, scores, labels, groups, n_classes)
     if groups is not None:

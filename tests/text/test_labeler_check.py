@@ -100,7 +100,7 @@ def test_neither_teaching_nor_the_demo_has_a_sentence_of_the_check():
 def test_teaching_uses_only_the_conditions_and_classes_of_the_table():
     classes = np.zeros((2, 14), np.int8)
     classes[0, CONDITIONS.index("Edema")] = POSITIVE
-    texts, taught = Teacher(["Mild edema.", "No edema."], classes, seed=0).draw(200)
+    texts, taught = Teacher(["Mild edema.", "No edema."], classes, seed=0).draw(2000)
     assert {tuple(row) for row in taught} == {tuple(row) for row in classes}
     denials = [text.startswith("No evidence of") for text in texts]
     assert any(denials) and not taught[denials].any()
