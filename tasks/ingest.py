@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from calibrant.artifacts import write_metrics
+from calibrant.cohorts.dicom import mostly_dicom
 from calibrant.cohorts.ingest import ingest
 from calibrant.cohorts.read import index_cohort
 from calibrant.cohorts.studies import NAME_THE_VIEWS, Reason
@@ -26,6 +27,7 @@ def run(params: Params) -> None:
         "studies": len(studies),
         "patients": studies["patient_id"].nunique(),
         "has_images": studies["image"].notna().any(),
+        "mostly_dicom": mostly_dicom(studies["image"].dropna().tolist()),
         "with_date": studies["date"].count(),
         "labelled": studies["labelled"].sum(),
         "labelled_by_people": studies["by_people"].sum(),

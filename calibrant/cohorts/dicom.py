@@ -167,3 +167,9 @@ def _pydicom() -> ModuleType:
     logging.getLogger("pydicom").propagate = False
     warnings.filterwarnings("ignore", module="pydicom")
     return pydicom
+
+
+def mostly_dicom(paths: Sequence[str]) -> bool:
+    """By the headers of up to about 50 of these files."""
+    headers = [read_tags(path, ["Rows"]) for path in paths[:: len(paths) // 50 + 1]]
+    return sum(bool(header and header["Rows"]) for header in headers) > len(headers) / 2

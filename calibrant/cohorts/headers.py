@@ -154,6 +154,8 @@ def kind_of(label: str) -> Kind:
         return Kind.FINDINGS if named & _FINDINGS else Kind.IMPRESSION
     if not named and words & (_TITLE_CORE | {"report"}):
         return Kind.TITLE
+    if words == {"patient"}:
+        return Kind.DETAILS
     for kind, (core, others) in _VOCABULARY.items():
         if named & core and named <= core | others:
             return kind

@@ -20,6 +20,8 @@ _HEAD = (Kind.HISTORY, Kind.DETAILS, *_ABOUT_THE_EXAM)
 NO_FINDINGS = (*_HEAD, Kind.ADVICE, Kind.SIGNATURE)
 _PARAGRAPH = re.compile(r"\n[ \t]*+\n")
 _SENTENCE = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[DM][rs]\.)\s|\n(?=[ \t]*+[A-Z\n])")
+_NEW_LINE = re.compile(r"(?<=[.!?\d])[ \t]*+\n(?=[ \t]*+[A-Z])|\n(?=[ \t]*+[-*\u2022] )")
+_PROSE = re.compile(r"\b[a-z]{3,}\.")  # as a name or a date under a signature is not
 _ITEM = re.compile(r"(?<!\S)\d{1,2}[.)] ")
 _REQUEST = re.compile(
     r"\s*+(?:an? )?(?:(?:\d+|_+)[ -]?(?:(?:years?|yr)[ -]old|y/?o\b|[MF] with)|rule out|r/o\b"
@@ -92,8 +94,6 @@ def read_sections(report: str, *, bare: bool = True) -> Sections:
             kind = Kind.OPENING
         elif kind == Kind.PRELIMINARY:
             kept = "" if last.keys() & {Kind.BANNER, Kind.FINDINGS, Kind.IMPRESSION} else text
-        elif kind == Kind.HISTORY and not (in_body or has_text) and at < last_head:
-            kept = ""
         elif kind in NO_FINDINGS:
             kept = "" if above_findings else _beyond(kind, text, in_body or has_text)
         else:
@@ -124,7 +124,7 @@ def _split(text: str) -> Iterator[tuple[Kind, str]]:
         if superseded and marked.kind != Kind.ADDENDUM:
             continue
         above_findings = not in_body and marked.start < last.get(Kind.FINDINGS, -1)
-        header = marked if in_body else _at_the_head(marked, above_findings)
+        header = _in_the_body(marked) if in_body else _at_the_head(marked, above_findings)
         if _continues(kind, header, text, above_findings):
             continue
         yield kind, text[start : header.start]
@@ -140,6 +140,13 @@ def _placed(found: Iterator[Header]) -> Iterator[Header]:
     for header in found:
         added = header.kind == Kind.ADDENDUM or (added and header.kind not in _ENDS_ADDENDUM)
         yield replace(header, kind=Kind.ADDENDUM) if added and header.kind in _BODY else header
+
+
+def _in_the_body(header: Header) -> Header:
+    """Among the findings, a clinical impression is the radiologist's, and an age a fracture's."""
+    words = words_of(header.label)
+    stated = header.kind == Kind.HISTORY and words & {"impression", "diagnosis", "dx", "summary"}
+    return replace(header, kind=Kind.UNKNOWN) if stated or words == {"age"} else header
 
 
 def _at_the_head(header: Header, above_findings: bool) -> Header:
@@ -159,13 +166,17 @@ def _continues(kind: Kind, header: Header, text: str, above_findings: bool) -> b
         return kind in _BODY or (header.kind == Kind.TITLE and kind in _SUBHEADINGS)
     above = text[max(header.start - 80, 0) : header.start].rstrip(" \t")
     if not above.endswith("\n"):
-        return kind == Kind.HISTORY and (
-            above_findings or header.kind in (Kind.UNKNOWN, Kind.TITLE)
+        words = words_of(header.label)
+        is_aside = (
+            len(words) == 1 and words != {"report"}
+            if header.kind == Kind.TITLE
+            else header.kind == Kind.UNKNOWN and not header.label.isupper()
         )
+        return kind == Kind.HISTORY and (above_findings or is_aside)
     if above[:-1].rstrip(" \t").endswith("\n"):
         return False
     is_sentence = header.label[0].islower() and above.rstrip()[-1:].isalpha()
-    return (kind == Kind.HISTORY and above_findings) or (
+    return (kind == Kind.HISTORY and above_findings and header.kind != Kind.ANATOMY) or (
         is_sentence and header.kind == Kind.UNKNOWN
     )
 
@@ -196,6 +207,9 @@ def _beyond(kind: Kind, text: str, in_body: bool) -> str:
     first, *later = _PARAGRAPH.split(text)
     if kind == Kind.ADVICE and (item := _ITEM.search(first)):
         later.insert(0, first[item.start() :])
+    elif in_body:
+        lines = _NEW_LINE.split(first)[1:]
+        later[:0] = filter(_PROSE.search, lines) if kind == Kind.SIGNATURE else lines
     return "\n".join(paragraph for paragraph in later if not _REQUEST.match(paragraph))
 
 

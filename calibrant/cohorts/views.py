@@ -1,6 +1,7 @@
 """Which way a manifest's images were taken, from its columns, DICOM headers and file names."""
 
 import re
+from collections.abc import Mapping
 
 import pandas as pd
 
@@ -20,9 +21,9 @@ from calibrant.tables.columns import MISSING, find_column, texts
 
 VIEW = (
     *("frontal_lateral", "view", "view_position", "projection", "ap_pa", "image_view_position"),
-    *("view_code", "view_code_sequence_code_meaning"),
+    *("view_type", "image_view", "view_code", "view_code_sequence_code_meaning"),
 )
-_TAGS = ("ViewPosition", "ViewCodeSequence", "SeriesDescription", "PatientOrientation")
+VIEW_TAGS = ("ViewPosition", "ViewCodeSequence", "SeriesDescription", "PatientOrientation")
 _PICTURES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
 _LATERAL_NAME = re.compile(r"(?i)(?<![a-z])lat(eral)?(?![a-z])[^/]*$")
 
@@ -53,15 +54,20 @@ def _agreed(ranks: list[pd.Series]) -> pd.Series:
 
 def _file_rank(path: str) -> int:
     is_picture = path.lower().endswith(_PICTURES)
-    tags = None if is_picture else dicom.read_tags(path, [*_TAGS, *dicom.FITNESS_TAGS])
+    tags = None if is_picture else dicom.read_tags(path, [*VIEW_TAGS, *dicom.FITNESS_TAGS])
     if tags is None:
         return UNSTATED
     if unfit := dicom.unfit_header(tags):
         return RAW if unfit == dicom.RAW else NOT_CHEST
-    position, code, series, orientation = (tags[tag] for tag in _TAGS)
-    stated = min(view_rank(position), view_rank(code))
-    if stated != UNKNOWN:
-        return stated
+    return header_rank(tags)
+
+
+def header_rank(tags: Mapping[str, str]) -> int:
+    """By a DICOM header's VIEW_TAGS."""
+    position, code, series, orientation = (tags[tag] for tag in VIEW_TAGS)
+    stated = view_rank(position), view_rank(code)
+    if min(stated) != UNKNOWN:
+        return OTHER if OTHER in stated else min(stated)
     # A description is free text, so only one that is plainly a view counts.
     if view_rank(series) <= AP:
         return view_rank(series)

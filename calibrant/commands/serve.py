@@ -57,7 +57,12 @@ def run(args: Namespace) -> None:
     due = {job.name: job.due_after(datetime.now(UTC)) for job in jobs}
 
     with root.enter() as workspace:
-        load_params()
+        try:
+            load_params()
+        except InputError as error:
+            if len(jobs) == 1:
+                raise
+            log.warning("The pipeline job will fail, though live use goes on: %s", error)
     configure_prefect(workspace, args.port)
     from calibrant.flows.serve import serve_jobs
     from calibrant.flows.server import how_to_log_in, prefect_api

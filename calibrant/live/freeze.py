@@ -1,5 +1,6 @@
 """Make a release of a finished run."""
 
+import json
 import shutil
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,9 +13,7 @@ import pyarrow.parquet as pq
 
 from calibrant.alignment.stored import by_study, read_embeddings
 from calibrant.artifacts import read_parquet, write_parquet
-from calibrant.cohorts import dicom
 from calibrant.cohorts.patients import patient_keys
-from calibrant.cohorts.read import index_cohort
 from calibrant.cohorts.store import stream_images
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
@@ -37,12 +36,10 @@ from calibrant.live.scoring import Models, bar_unfamiliar, pictures
 from calibrant.live.tones import are_equalised, tones
 
 _OTHER_WEIGHTS = (".bin", ".h5", ".msgpack", ".onnx", ".ot")
-_MOST_HEADERS = 100
 
 
 def freeze(
     data: Path,
-    cohort: Iterable[Path],
     nli: Path | None,
     trained_elsewhere: Iterable[str],
     settings: Settings,
@@ -73,7 +70,7 @@ def freeze(
         images = _images(data / "ingest", calibration)
         calibration["strangeness"] = release.gate.strangeness(pictures(images))
         equalised = are_equalised(map(tones, pictures(images)))
-        release = replace(release, equalised=equalised and not _is_dicom(cohort, calibration))
+        release = replace(release, equalised=equalised and not _is_dicom(data))
     patients = pd.concat([fitted["patient_id"], pd.Series(list(trained_elsewhere), dtype="str")])
     seen = [
         *marks.patient_marks(patients),
@@ -115,13 +112,9 @@ def _fit_gate(ingested: Path, fitted: pd.DataFrame) -> ImageGate:
     return ImageGate.fit(pictures(_images(ingested, some)), some["patient_id"].to_numpy())
 
 
-def _is_dicom(cohort: Iterable[Path], studies: pd.DataFrame) -> bool:
+def _is_dicom(data: Path) -> bool:
     """Whether most were read from DICOM: then it was the scanner that evened their tones."""
-    listed = index_cohort(cohort).studies
-    paths = listed.loc[listed["study_id"].isin(studies["study_id"]), "image"].dropna()
-    some = paths.sample(min(len(paths), _MOST_HEADERS), random_state=0)
-    headers = (dicom.read_tags(path, ["Rows"]) for path in some)
-    return sum(bool(header and header["Rows"]) for header in headers) > len(some) / 2
+    return bool(json.loads((data / "metrics/ingest.json").read_bytes())["mostly_dicom"])
 
 
 def _images(ingested: Path, studies: pd.DataFrame) -> list[bytes]:

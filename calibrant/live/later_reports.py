@@ -14,11 +14,12 @@ from bs4 import UnicodeDammit
 from calibrant.cohorts import manifest
 from calibrant.cohorts.patients import PATIENT
 from calibrant.cohorts.report_files import read_report, read_zipped, zipped_reports
-from calibrant.cohorts.sections import target_text
+from calibrant.cohorts.sections import join_sections, read_sections, target_text
 from calibrant.errors import InputError, describe
 from calibrant.live.arrivals import keys_of
 from calibrant.live.inbox import Entry, Inbox
 from calibrant.live.index import ID, OTHER_NAME, RESPELLED, Index
+from calibrant.live.ledger import OUTCOMES
 from calibrant.live.marks import study_keys
 from calibrant.shards.identity import content_key
 from calibrant.tables.columns import find_column, flags, numbers, require_column
@@ -26,7 +27,7 @@ from calibrant.tables.columns import find_column, flags, numbers, require_column
 _NAMES = (*manifest.STUDY, *manifest.IMAGE)
 _WRITTEN = (*manifest.REPORT, *manifest.SECTIONS)
 
-Found = tuple[str, str, str, bool | None]  # study, digest, report, verdict
+Found = tuple[str, str, str, bool | None, bool]  # study, digest, report, verdict, only an addendum
 
 
 @dataclass
@@ -97,8 +98,9 @@ class Reports:
         unseen = [not self.index.has_report(*pair) for pair in zip(studies, digests, strict=True)]
         fresh = table.loc[unseen]
         texts = manifest.report_texts(fresh) if find_column(table, *_WRITTEN) else None
-        for row in fresh.index:
-            yield studies[row], digests[row], "" if texts is None else texts[row], verdicts[row]
+        for row, whole in manifest.cells(fresh, manifest.REPORT).items():
+            text = "" if texts is None else texts[row]
+            yield studies[row], digests[row], text, verdicts[row], _is_addendum(whole)
 
     def _read_archive(self, entry: Entry) -> Iterator[Found]:
         try:
@@ -129,19 +131,35 @@ class Reports:
     def _read_text(self, study: str, content: bytes) -> Iterator[Found]:
         if not self.index.has_report(study, digest := _digest(content)):
             text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-            yield study, digest, target_text(text or "", bare=True), None
+            yield study, digest, target_text(text or "", bare=True), None, _is_addendum(text or "")
 
-    def _add(self, study: str, digest: str, report: str, verdict: bool | None) -> None:
+    def _add(
+        self, study: str, digest: str, report: str, verdict: bool | None, amends: bool
+    ) -> None:
         verdict = None if pd.isna(verdict) else verdict
         if not report and verdict is None:
             self.skipped["empty"] += 1
             return
         earlier = self.new.get(study, {"report": "", "verdict": None, "digests": []})
+        if amends:
+            report = join_sections(earlier["report"] or self._recorded(study), report)
         self.new[study] = {
             "report": report or earlier["report"],
             "verdict": earlier["verdict"] if verdict is None else bool(verdict),
             "digests": [*earlier["digests"], digest],
         }
+
+    def _recorded(self, study: str) -> str:
+        known = self.index.look_up("study_id, report_batch", [study]).dropna()
+        if known.empty:
+            return ""
+        return str(self.index.stored(OUTCOMES, known, "report_batch")["report"].iloc[0])
+
+
+def _is_addendum(text: str) -> bool:
+    """Alone, it adds to the study's report, where anything else replaces it."""
+    sections = read_sections(text)
+    return bool(sections.addenda) and not (sections.findings or sections.impression)
 
 
 def _verdicts(table: pd.DataFrame, column: str, studies: pd.Series) -> pd.Series:

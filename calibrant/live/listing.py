@@ -11,8 +11,8 @@ import xxhash
 from calibrant.cohorts import dicom, manifest
 from calibrant.cohorts.mimic import Mimic
 from calibrant.cohorts.patients import PATIENT
-from calibrant.cohorts.studies import OTHER, UNKNOWN, UNSTATED, view_rank
-from calibrant.cohorts.views import VIEW, image_ranks
+from calibrant.cohorts.studies import OTHER, UNKNOWN, UNSTATED
+from calibrant.cohorts.views import VIEW, VIEW_TAGS, header_rank, image_ranks
 from calibrant.errors import InputError
 from calibrant.live.inbox import Entry, Inbox
 from calibrant.live.reasons import Reason
@@ -26,7 +26,7 @@ _DICOM = (".dcm", ".dicom")
 _NOT_IMAGES = ("SR", "PR", "KO", "DOC")  # modalities: reports, annotations and documents
 _TAGS = [
     *("StudyInstanceUID", "PatientID", "AccessionNumber", "StudyDate"),
-    *("ViewPosition", "ViewCodeSequence", *dicom.FITNESS_TAGS),
+    *(*VIEW_TAGS, *dicom.FITNESS_TAGS),
 ]
 _MIMIC_PATH = re.compile(r"(?:.*/)?p(\d+)/s(\d+)/[^/]+")
 
@@ -92,7 +92,7 @@ def opened(file: ImageFile, bars_dicom: bool) -> ImageFile | None:
     if tags["Modality"] in _NOT_IMAGES or Path(file.path).name.upper() == "DICOMDIR":
         return None
     day = re.fullmatch(r"(\d{4})\.?(0[1-9]|1[0-2])\.?([0-3]\d)", tags["StudyDate"].strip())
-    view = min(view_rank(tags["ViewPosition"]), view_rank(tags["ViewCodeSequence"]))
+    view = header_rank(tags)
     patient_id = file.patient_id or tags["PatientID"].strip()
     return replace(
         file,

@@ -71,7 +71,7 @@ def freeze_run(versions: Versions) -> str:
     patients = read_patients(table) if table else []
     nli = locate(params.nli_model) if params.nli_model else None
     with staging(FOLDER) as partial:
-        freeze(DATA, params.ingest.paths, nli, patients, _settings(params), machine(), partial)
+        freeze(DATA, nli, patients, _settings(params), machine(), partial)
         return _add(partial, versions)
 
 

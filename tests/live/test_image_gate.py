@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 from safetensors.numpy import load_file, save_file
 
 from calibrant.artifacts import read_parquet, write_parquet
+from calibrant.cohorts.dicom import mostly_dicom
 from calibrant.cohorts.holdout import _draw
 from calibrant.cohorts.images import load_image
 from calibrant.conformal import patients
@@ -165,10 +166,8 @@ def test_dicom_with_even_tones_is_no_equalised_copy(clinic, tmp_path):
     film = clinic.studies(1)["picture"][0]
     film.save(tmp_path / "a.jpg")
     clinic.dicom(tmp_path / "b.dcm", film, "1.1")
-    studies = pd.DataFrame({"study_id": ["a", "b"], "image": ["a.jpg", "b.dcm"], "view": "PA"})
-    cohort = [tmp_path / "manifest.csv"]
-    studies.assign(patient_id=["c", "d"], report="Clear lungs.").to_csv(cohort[0], index=False)
-    assert freeze._is_dicom(cohort, studies[1:]) and not freeze._is_dicom(cohort, studies[:1])
+    jpeg, original = str(tmp_path / "a.jpg"), str(tmp_path / "b.dcm")
+    assert mostly_dicom([original, jpeg, original]) and not mostly_dicom([jpeg, original, jpeg])
 
 
 def test_a_release_takes_the_precision_of_the_run(workspace):

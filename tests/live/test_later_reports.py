@@ -3,6 +3,7 @@ import zipfile
 import pytest
 
 from calibrant import limits
+from calibrant.artifacts import read_parquet
 from calibrant.errors import InputError
 from calibrant.workspace import live
 
@@ -32,3 +33,13 @@ def test_bad_files_are_named_and_the_others_audited(workspace, calibrant, clinic
     (later / "a Roe.csv").write_text(f'study_id,report\n{ids[0]},"Clear."')
     done = live.audit(later)
     assert done["new reports"] == 1 and sum("file number" in why for why in done) == 3
+
+
+def test_an_addendum_alone_adds_to_the_report(workspace, calibrant, clinic, tmp_path):
+    studies = clinic.studies(1)
+    calibrant("triage", clinic.manifest(studies, tmp_path / "in"))
+    for number, report in enumerate(["FINDINGS: Left effusion.", "ADDENDUM: The ward knows."]):
+        studies[["study_id"]].assign(report=report).to_csv(table := tmp_path / f"{number}.csv")
+        calibrant("audit", table)
+    latest = max(workspace.glob("data/ledger/*/*-audit/outcomes.parquet"))
+    assert read_parquet(latest)["report"].tolist() == ["Left effusion. The ward knows."]
