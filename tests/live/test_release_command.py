@@ -136,7 +136,7 @@ def changed(owner, name, change):
 
 
 UPGRADES = {
-    "the image reader": (probes, "load_image", lambda image: image.point(lambda grey: grey * 0.98)),
+    "the image reader": (Release, "read_image", lambda one: one.point(lambda grey: grey * 0.98)),
     "the image gate": (familiarity, "_texture", lambda texture: texture * 1.05),
     "the generator": (generator, "random_stream", lambda uniforms: 0.999 - 0.999 * uniforms),
     "the labeler": (scoring.Models, "label", lambda labels: np.roll(labels, 1, axis=1)),
