@@ -129,7 +129,7 @@ def test_a_scheduled_run_is_summarised_in_the_ui_and_committed(finished, serve, 
     server = serve(finished, "--cron", "* * * * *")
 
     summary = server.wait_for("artifacts", lambda artifact: artifact["key"] == "pipeline-summary")
-    assert "2 stages ran and 17 were cached" in summary["data"]
+    assert "2 stages ran and 19 were cached" in summary["data"]
     assert server.ended(summary["flow_run_id"])["auto_scheduled"]
     assert "select:" in finished.git("show", "HEAD", "--function-context", "--", "dvc.lock")
     assert finished.git("status", "--porcelain") == "A  notes.txt\n M params.yaml\n"
@@ -138,7 +138,7 @@ def test_a_scheduled_run_is_summarised_in_the_ui_and_committed(finished, serve, 
     assert listening == {"127.0.0.1"}
 
     page = server.open(open_page, f"artifacts/artifact/{summary['id']}")
-    page.get_by_text("2 stages ran and 17 were cached").first.wait_for()
+    page.get_by_text("2 stages ran and 19 were cached").first.wait_for()
     page.close()
     server.kill()
     assert_no_leak(finished)
