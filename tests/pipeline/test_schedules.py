@@ -72,7 +72,12 @@ class Server:
     def post(self, path, secret):
         auth = secret and tuple(secret.split(":"))
         url = f"{self.address}/api/{path}"
-        return httpx.post(url, json={}, auth=auth, timeout=30, trust_env=False)
+        for _ in range(30):  # While its SQLite file is locked, Prefect asks clients to try again.
+            answer = httpx.post(url, json={}, auth=auth, timeout=30, trust_env=False)
+            if answer.status_code != 503:
+                break
+            time.sleep(1)
+        return answer
 
     def read(self, what):
         try:
@@ -91,7 +96,7 @@ class Server:
     def trigger(self, flow):
         deployment = self.wait_for("deployments", lambda d: d["entrypoint"].endswith(flow))
         path = f"deployments/{deployment['id']}/create_flow_run"
-        return self.post(path, self.secret).json()["id"]
+        return self.post(path, self.secret).raise_for_status().json()["id"]
 
     def open(self, open_page, path):
         """Log in to the UI, as its owner would."""
