@@ -34,10 +34,11 @@ class Probe:
         prevalence = (wanted.sum(axis=0) + 0.5) / (len(wanted) + 1)
         clues = _clues(studies.evidence, sight.seen, prevalence)
         probe = cls(sight.image, prevalence, Logistic.fit(clues, wanted.ravel(), 1))
-        return probe, probe._summarise(studies.evidence, sight.seen)
+        return probe, probe._summarise(studies.evidence, sight.seen, clues)
 
     def features(self, evidence: Evidence) -> Columns:
-        return self._summarise(evidence, self.image.seen(evidence.embeddings))
+        seen = self.image.seen(evidence.embeddings)
+        return self._summarise(evidence, seen, _clues(evidence, seen, self.prevalence))
 
     def to_json(self) -> dict[str, Any]:
         own = {"prevalence": self.prevalence.tolist(), "pooled": self.pooled.to_json()}
@@ -48,9 +49,8 @@ class Probe:
         pooled = Logistic.from_json(stored["pooled"])
         return cls(ImageScore.from_json(stored), np.array(stored["prevalence"]), pooled)
 
-    def _summarise(self, evidence: Evidence, seen: np.ndarray) -> Columns:
+    def _summarise(self, evidence: Evidence, seen: np.ndarray, clues: np.ndarray) -> Columns:
         called, ill = reported(evidence.labels), slice(len(PATHOLOGIES))
-        clues = _clues(evidence, seen, self.prevalence)
         chances = self.pooled.predict(clues).reshape(called.shape).clip(1e-6, 1 - 1e-6)
         wrong = np.where(called, 1 - chances, chances)
         unmissed = np.where(called, 1, 1 - chances)[:, ill].prod(axis=1)

@@ -14,7 +14,7 @@ from bs4 import UnicodeDammit
 from calibrant.cohorts import manifest
 from calibrant.cohorts.patients import PATIENT
 from calibrant.cohorts.report_files import read_report, read_zipped, zipped_reports
-from calibrant.cohorts.sections import join_sections, read_sections, target_text
+from calibrant.cohorts.sections import Sections, join_sections, read_sections
 from calibrant.errors import InputError, describe
 from calibrant.live.arrivals import keys_of
 from calibrant.live.inbox import Entry, Inbox
@@ -100,7 +100,8 @@ class Reports:
         texts = manifest.report_texts(fresh) if find_column(table, *_WRITTEN) else None
         for row, whole in manifest.cells(fresh, manifest.REPORT).items():
             text = "" if texts is None else texts[row]
-            yield studies[row], digests[row], text, verdicts[row], _is_addendum(whole)
+            amends = _is_addendum(read_sections(whole))
+            yield studies[row], digests[row], text, verdicts[row], amends
 
     def _read_archive(self, entry: Entry) -> Iterator[Found]:
         try:
@@ -131,7 +132,8 @@ class Reports:
     def _read_text(self, study: str, content: bytes) -> Iterator[Found]:
         if not self.index.has_report(study, digest := _digest(content)):
             text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-            yield study, digest, target_text(text or "", bare=True), None, _is_addendum(text or "")
+            sections = read_sections(text or "")
+            yield study, digest, sections.reference, None, _is_addendum(sections)
 
     def _add(
         self, study: str, digest: str, report: str, verdict: bool | None, amends: bool
@@ -156,9 +158,8 @@ class Reports:
         return str(self.index.stored(OUTCOMES, known, "report_batch")["report"].iloc[0])
 
 
-def _is_addendum(text: str) -> bool:
+def _is_addendum(sections: Sections) -> bool:
     """Alone, it adds to the study's report, where anything else replaces it."""
-    sections = read_sections(text)
     return bool(sections.addenda) and not (sections.findings or sections.impression)
 
 
