@@ -6,19 +6,6 @@ stages:
   demo:
     desc: Generate the demo cohort
     cmd: python -m calibrant.tasks demo
-    deps:
-      - calibrant/tasks/demo.py
-      - calibrant/atomic.py
-      - calibrant/cohorts/demo/phantom.py
-      - calibrant/cohorts/demo/population.py
-      - calibrant/cohorts/demo/wording.py
-      - calibrant/cohorts/demo/write.py
-      - calibrant/conditions.py
-      - calibrant/limits.py
-      - calibrant/tables/layout.py
-      - calibrant/tables/read.py
-      - calibrant/tables/sizes.py
-      - calibrant/tables/write.py
     params:
       - demo
       - ingest.cohort
@@ -30,43 +17,6 @@ stages:
     cmd: python -m calibrant.tasks ingest
     deps:
       - data/demo
-      - calibrant/tasks/ingest.py
-      - calibrant/artifacts.py
-      - calibrant/atomic.py
-      - calibrant/cohorts/dicom.py
-      - calibrant/cohorts/headers.py
-      - calibrant/cohorts/image_faults.py
-      - calibrant/cohorts/images.py
-      - calibrant/cohorts/ingest.py
-      - calibrant/cohorts/label_origin.py
-      - calibrant/cohorts/labels.py
-      - calibrant/cohorts/manifest.py
-      - calibrant/cohorts/markup.py
-      - calibrant/cohorts/mimic.py
-      - calibrant/cohorts/openi.py
-      - calibrant/cohorts/openi_coding.py
-      - calibrant/cohorts/patients.py
-      - calibrant/cohorts/public_tables.py
-      - calibrant/cohorts/read.py
-      - calibrant/cohorts/report_files.py
-      - calibrant/cohorts/sections.py
-      - calibrant/cohorts/store.py
-      - calibrant/cohorts/studies.py
-      - calibrant/cohorts/views.py
-      - calibrant/conditions.py
-      - calibrant/fingerprint.py
-      - calibrant/limits.py
-      - calibrant/shards/cluster.py
-      - calibrant/shards/identity.py
-      - calibrant/shards/job.py
-      - calibrant/shards/run.py
-      - calibrant/shards/store.py
-      - calibrant/shards/workers.py
-      - calibrant/tables/columns.py
-      - calibrant/tables/dates.py
-      - calibrant/tables/layout.py
-      - calibrant/tables/read.py
-      - calibrant/tables/sizes.py
     params:
       - ingest
       - fingerprints.yaml:
@@ -81,16 +31,6 @@ stages:
     cmd: python -m calibrant.tasks holdout
     deps:
       - data/ingest
-      - calibrant/tasks/holdout.py
-      - calibrant/artifacts.py
-      - calibrant/cohorts/holdout.py
-      - calibrant/cohorts/patients.py
-      - calibrant/cohorts/store.py
-      - calibrant/limits.py
-      - calibrant/tables/columns.py
-      - calibrant/tables/layout.py
-      - calibrant/tables/read.py
-      - calibrant/tables/sizes.py
     params:
       - holdout
       - fingerprints.yaml:
@@ -106,24 +46,6 @@ stages:
     cmd: python -m calibrant.tasks finetune
     deps:
       - data/holdout/training
-      - calibrant/tasks/finetune.py
-      - calibrant/artifacts.py
-      - calibrant/cohorts/store.py
-      - calibrant/models/batching.py
-      - calibrant/models/finetuning/checkpoints.py
-      - calibrant/models/finetuning/learner.py
-      - calibrant/models/finetuning/loss.py
-      - calibrant/models/finetuning/recipe.py
-      - calibrant/models/finetuning/records.py
-      - calibrant/models/finetuning/run.py
-      - calibrant/models/finetuning/scratch.py
-      - calibrant/models/finetuning/start.py
-      - calibrant/models/finetuning/team.py
-      - calibrant/models/runtime.py
-      - calibrant/models/vit_gpt2/decoder.py
-      - calibrant/models/vit_gpt2/network.py
-      - calibrant/models/vit_gpt2/preprocessing.py
-      - calibrant/shards/identity.py
     params:
       - seed
       - compute.precision
@@ -146,28 +68,6 @@ stages:
     cmd: python -m calibrant.tasks labeler
     deps:
       - data/holdout/training/studies.parquet
-      - calibrant/tasks/labeler.py
-      - calibrant/artifacts.py
-      - calibrant/atomic.py
-      - calibrant/cohorts/label_origin.py
-      - calibrant/conditions.py
-      - calibrant/models/batching.py
-      - calibrant/models/dense.py
-      - calibrant/models/labeler_check.py
-      - calibrant/models/labeler_folder.py
-      - calibrant/models/labeler_lexicon.py
-      - calibrant/models/labeler_network.py
-      - calibrant/models/labeler_resume.py
-      - calibrant/models/labeler_sentences.py
-      - calibrant/models/labeler_start.py
-      - calibrant/models/labeler_teaching.py
-      - calibrant/models/labeler_training.py
-      - calibrant/models/runtime.py
-      - calibrant/models/text_batches.py
-      - calibrant/models/text_layers.py
-      - calibrant/models/text_loading.py
-      - calibrant/shards/identity.py
-      - calibrant/tasks/settings/text.py
     params:
       - seed
       - compute.precision
@@ -188,34 +88,6 @@ stages:
       - data/finetune
       - data/ingest
       - data/holdout/rest.parquet
-      - calibrant/tasks/generate.py
-      - calibrant/alignment/own_samples.py
-      - calibrant/artifacts.py
-      - calibrant/cohorts/store.py
-      - calibrant/limits.py
-      - calibrant/models/batching.py
-      - calibrant/models/dense.py
-      - calibrant/models/generator.py
-      - calibrant/models/runtime.py
-      - calibrant/models/sampling/attention.py
-      - calibrant/models/sampling/job.py
-      - calibrant/models/sampling/memory.py
-      - calibrant/models/sampling/sampler.py
-      - calibrant/models/sampling/settings.py
-      - calibrant/models/vit_gpt2/decoder.py
-      - calibrant/models/vit_gpt2/network.py
-      - calibrant/models/vit_gpt2/preprocessing.py
-      - calibrant/sample_tables.py
-      - calibrant/shards/cluster.py
-      - calibrant/shards/identity.py
-      - calibrant/shards/job.py
-      - calibrant/shards/run.py
-      - calibrant/shards/store.py
-      - calibrant/shards/workers.py
-      - calibrant/tables/columns.py
-      - calibrant/tables/layout.py
-      - calibrant/tables/read.py
-      - calibrant/tables/sizes.py
     params:
       - seed
       - compute.precision
@@ -234,31 +106,6 @@ stages:
       - data/labeler
       - data/generate
       - data/holdout/rest.parquet
-      - calibrant/tasks/label.py
-      - calibrant/artifacts.py
-      - calibrant/cohorts/label_origin.py
-      - calibrant/conditions.py
-      - calibrant/models/batching.py
-      - calibrant/models/dense.py
-      - calibrant/models/labeler.py
-      - calibrant/models/labeler_agreement.py
-      - calibrant/models/labeler_check.py
-      - calibrant/models/labeler_folder.py
-      - calibrant/models/labeler_network.py
-      - calibrant/models/labeler_sentences.py
-      - calibrant/models/runtime.py
-      - calibrant/models/text_batches.py
-      - calibrant/models/text_encoder.py
-      - calibrant/models/text_layers.py
-      - calibrant/models/text_loading.py
-      - calibrant/shards/cluster.py
-      - calibrant/shards/identity.py
-      - calibrant/shards/job.py
-      - calibrant/shards/labelling.py
-      - calibrant/shards/run.py
-      - calibrant/shards/store.py
-      - calibrant/shards/text_jobs.py
-      - calibrant/shards/workers.py
     params:
       - compute.precision
       - labeler.checkpoint
@@ -273,9 +120,6 @@ stages:
   needs:
     desc: Say which of the two optional networks the score's features need
     cmd: python -m calibrant.tasks needs
-    deps:
-      - calibrant/tasks/needs.py
-      - calibrant/artifacts.py
     params:
       - fit.features
     outs:
@@ -289,28 +133,6 @@ stages:
       - data/needs/embed.json
       - data/finetune
       - data/holdout/training
-      - calibrant/tasks/embed.py
-      - calibrant/artifacts.py
-      - calibrant/cohorts/store.py
-      - calibrant/models/batching.py
-      - calibrant/models/dense.py
-      - calibrant/models/generator.py
-      - calibrant/models/runtime.py
-      - calibrant/models/sampling/attention.py
-      - calibrant/models/sampling/job.py
-      - calibrant/models/sampling/memory.py
-      - calibrant/models/sampling/sampler.py
-      - calibrant/models/sampling/settings.py
-      - calibrant/models/vit_gpt2/decoder.py
-      - calibrant/models/vit_gpt2/network.py
-      - calibrant/models/vit_gpt2/preprocessing.py
-      - calibrant/sample_tables.py
-      - calibrant/shards/cluster.py
-      - calibrant/shards/identity.py
-      - calibrant/shards/job.py
-      - calibrant/shards/run.py
-      - calibrant/shards/store.py
-      - calibrant/shards/workers.py
     params:
       - compute.precision
       - generate.samples
@@ -323,24 +145,6 @@ stages:
     deps:
       - data/needs/nli.json
       - data/generate/samples.parquet
-      - calibrant/tasks/nli.py
-      - calibrant/artifacts.py
-      - calibrant/models/batching.py
-      - calibrant/models/dense.py
-      - calibrant/models/nli.py
-      - calibrant/models/runtime.py
-      - calibrant/models/text_batches.py
-      - calibrant/models/text_encoder.py
-      - calibrant/models/text_layers.py
-      - calibrant/models/text_loading.py
-      - calibrant/shards/cluster.py
-      - calibrant/shards/entailment.py
-      - calibrant/shards/identity.py
-      - calibrant/shards/job.py
-      - calibrant/shards/run.py
-      - calibrant/shards/store.py
-      - calibrant/shards/text_jobs.py
-      - calibrant/shards/workers.py
     params:
       - compute.precision
       - nli
@@ -359,20 +163,6 @@ stages:
       - data/generate
       - data/label/samples.parquet
       - data/nli
-      - calibrant/tasks/features.py
-      - calibrant/alignment/criterion.py
-      - calibrant/alignment/drafts.py
-      - calibrant/alignment/evidence.py
-      - calibrant/alignment/gates.py
-      - calibrant/alignment/image_score.py
-      - calibrant/alignment/lexical.py
-      - calibrant/alignment/phrasing.py
-      - calibrant/alignment/predictors.py
-      - calibrant/alignment/sides.py
-      - calibrant/alignment/stored.py
-      - calibrant/alignment/uncertainty.py
-      - calibrant/artifacts.py
-      - calibrant/conditions.py
     params:
       - criterion
       - features
@@ -384,13 +174,6 @@ stages:
     cmd: python -m calibrant.tasks split
     deps:
       - data/holdout/rest.parquet
-      - calibrant/tasks/split.py
-      - calibrant/alignment/splits.py
-      - calibrant/artifacts.py
-      - calibrant/cohorts/patients.py
-      - calibrant/conformal/patients.py
-      - calibrant/conformal/selection.py
-      - calibrant/conformal/selection_inputs.py
     params:
       - seed
       - split
@@ -408,26 +191,6 @@ stages:
       - data/label/references.parquet
       - data/features
       - data/split
-      - calibrant/tasks/fit.py
-      - calibrant/alignment/criterion.py
-      - calibrant/alignment/drafts.py
-      - calibrant/alignment/evidence.py
-      - calibrant/alignment/gates.py
-      - calibrant/alignment/image_score.py
-      - calibrant/alignment/lexical.py
-      - calibrant/alignment/phrasing.py
-      - calibrant/alignment/predictors.py
-      - calibrant/alignment/probe.py
-      - calibrant/alignment/scorer.py
-      - calibrant/alignment/sides.py
-      - calibrant/alignment/splits.py
-      - calibrant/alignment/stored.py
-      - calibrant/alignment/uncertainty.py
-      - calibrant/artifacts.py
-      - calibrant/conditions.py
-      - calibrant/conformal/patients.py
-      - calibrant/conformal/selection.py
-      - calibrant/conformal/selection_inputs.py
     params:
       - seed
       - criterion
@@ -444,18 +207,6 @@ stages:
     deps:
       - data/features
       - data/fit
-      - calibrant/tasks/select.py
-      - calibrant/alignment/criterion.py
-      - calibrant/alignment/decisions.py
-      - calibrant/alignment/sides.py
-      - calibrant/alignment/splits.py
-      - calibrant/artifacts.py
-      - calibrant/conditions.py
-      - calibrant/conformal/certify.py
-      - calibrant/conformal/patients.py
-      - calibrant/conformal/selection.py
-      - calibrant/conformal/selection_inputs.py
-      - calibrant/conformal/selection_summary.py
     params:
       - seed
       - split
@@ -475,30 +226,6 @@ stages:
       - data/generate
       - data/label/references.parquet
       - data/features
-      - calibrant/tasks/study.py
-      - calibrant/alignment/criterion.py
-      - calibrant/alignment/decisions.py
-      - calibrant/alignment/drafts.py
-      - calibrant/alignment/evidence.py
-      - calibrant/alignment/gates.py
-      - calibrant/alignment/image_score.py
-      - calibrant/alignment/lexical.py
-      - calibrant/alignment/phrasing.py
-      - calibrant/alignment/predictors.py
-      - calibrant/alignment/probe.py
-      - calibrant/alignment/scorer.py
-      - calibrant/alignment/sides.py
-      - calibrant/alignment/splits.py
-      - calibrant/alignment/stored.py
-      - calibrant/alignment/study.py
-      - calibrant/alignment/uncertainty.py
-      - calibrant/artifacts.py
-      - calibrant/conditions.py
-      - calibrant/conformal/certify.py
-      - calibrant/conformal/patients.py
-      - calibrant/conformal/selection.py
-      - calibrant/conformal/selection_inputs.py
-      - calibrant/conformal/selection_summary.py
     params:
       - seed
       - criterion
@@ -530,38 +257,6 @@ stages:
       - data/metrics/label.json
       - data/metrics/fit.json
       - data/metrics/select.json
-      - calibrant/tasks/report.py
-      - calibrant/alignment/criterion.py
-      - calibrant/alignment/decisions.py
-      - calibrant/alignment/drafts.py
-      - calibrant/alignment/evidence.py
-      - calibrant/alignment/gates.py
-      - calibrant/alignment/image_score.py
-      - calibrant/alignment/lexical.py
-      - calibrant/alignment/phrasing.py
-      - calibrant/alignment/predictors.py
-      - calibrant/alignment/probe.py
-      - calibrant/alignment/scorer.py
-      - calibrant/alignment/sides.py
-      - calibrant/alignment/splits.py
-      - calibrant/alignment/stored.py
-      - calibrant/alignment/study.py
-      - calibrant/alignment/uncertainty.py
-      - calibrant/artifacts.py
-      - calibrant/conditions.py
-      - calibrant/conformal/certify.py
-      - calibrant/conformal/patients.py
-      - calibrant/conformal/selection.py
-      - calibrant/conformal/selection_inputs.py
-      - calibrant/conformal/selection_summary.py
-      - calibrant/report/draft_quality.py
-      - calibrant/report/head.html
-      - calibrant/report/markup.py
-      - calibrant/report/page.html
-      - calibrant/report/page.py
-      - calibrant/report/selection.py
-      - calibrant/report/selection_figures.py
-      - calibrant/report/selection_results.py
     params:
       - ingest.cohort
       - criterion
@@ -577,9 +272,6 @@ stages:
   digits:
     desc: Write the sets flow's demo images.
     cmd: python -m calibrant.tasks digits
-    deps:
-      - calibrant/tasks/digits.py
-      - calibrant/classification/digits.py
     params:
       - seed
     outs:
@@ -592,41 +284,6 @@ stages:
       cmd: python -m calibrant.tasks logits@${key}
       deps:
         - ${item.data}
-        - calibrant/tasks/logits.py
-        - calibrant/artifacts.py
-        - calibrant/atomic.py
-        - calibrant/classification/array_files.py
-        - calibrant/classification/examples.py
-        - calibrant/classification/label_names.py
-        - calibrant/classification/logit_files.py
-        - calibrant/classification/logit_tables.py
-        - calibrant/classification/runs.py
-        - calibrant/classification/stored.py
-        - calibrant/cohorts/patients.py
-        - calibrant/conformal/blocks.py
-        - calibrant/conformal/confts.py
-        - calibrant/conformal/fitting.py
-        - calibrant/conformal/inputs.py
-        - calibrant/conformal/partition.py
-        - calibrant/conformal/patients.py
-        - calibrant/conformal/quantile.py
-        - calibrant/conformal/rule.py
-        - calibrant/conformal/sample.py
-        - calibrant/conformal/scaling.py
-        - calibrant/conformal/scores.py
-        - calibrant/conformal/sets.py
-        - calibrant/conformal/tails.py
-        - calibrant/limits.py
-        - calibrant/models/batching.py
-        - calibrant/models/classifier.py
-        - calibrant/models/classifier_sources.py
-        - calibrant/models/classifier_training.py
-        - calibrant/models/runtime.py
-        - calibrant/tables/columns.py
-        - calibrant/tables/layout.py
-        - calibrant/tables/read.py
-        - calibrant/tables/sizes.py
-        - calibrant/tasks/settings/sets.py
       params:
         - seed
         - compute.precision
@@ -643,23 +300,6 @@ stages:
       cmd: python -m calibrant.tasks calibrate@${key}
       deps:
         - data/logits/${key}
-        - calibrant/tasks/calibrate.py
-        - calibrant/atomic.py
-        - calibrant/classification/stored.py
-        - calibrant/conformal/blocks.py
-        - calibrant/conformal/confts.py
-        - calibrant/conformal/fitting.py
-        - calibrant/conformal/inputs.py
-        - calibrant/conformal/partition.py
-        - calibrant/conformal/patients.py
-        - calibrant/conformal/quantile.py
-        - calibrant/conformal/rule.py
-        - calibrant/conformal/sample.py
-        - calibrant/conformal/scaling.py
-        - calibrant/conformal/scores.py
-        - calibrant/conformal/sets.py
-        - calibrant/conformal/tails.py
-        - calibrant/limits.py
       params:
         - seed
         - sets.alpha
@@ -679,28 +319,6 @@ stages:
       deps:
         - data/logits/${key}
         - data/calibrate/${key}.json
-        - calibrant/tasks/evaluate.py
-        - calibrant/artifacts.py
-        - calibrant/atomic.py
-        - calibrant/classification/stored.py
-        - calibrant/classification/summary.py
-        - calibrant/conformal/as_printed.py
-        - calibrant/conformal/blocks.py
-        - calibrant/conformal/confts.py
-        - calibrant/conformal/coverage.py
-        - calibrant/conformal/experiments.py
-        - calibrant/conformal/fitting.py
-        - calibrant/conformal/inputs.py
-        - calibrant/conformal/partition.py
-        - calibrant/conformal/patients.py
-        - calibrant/conformal/quantile.py
-        - calibrant/conformal/rule.py
-        - calibrant/conformal/sample.py
-        - calibrant/conformal/scaling.py
-        - calibrant/conformal/scores.py
-        - calibrant/conformal/sets.py
-        - calibrant/conformal/tails.py
-        - calibrant/limits.py
       params:
         - seed
         - sets.calibration_share
@@ -724,33 +342,6 @@ stages:
     cmd: python -m calibrant.tasks sets_report
     deps:
       - data/evaluate
-      - calibrant/tasks/sets_report.py
-      - calibrant/artifacts.py
-      - calibrant/atomic.py
-      - calibrant/classification/summary.py
-      - calibrant/conformal/as_printed.py
-      - calibrant/conformal/blocks.py
-      - calibrant/conformal/confts.py
-      - calibrant/conformal/coverage.py
-      - calibrant/conformal/experiments.py
-      - calibrant/conformal/fitting.py
-      - calibrant/conformal/inputs.py
-      - calibrant/conformal/partition.py
-      - calibrant/conformal/patients.py
-      - calibrant/conformal/quantile.py
-      - calibrant/conformal/rule.py
-      - calibrant/conformal/sample.py
-      - calibrant/conformal/scaling.py
-      - calibrant/conformal/scores.py
-      - calibrant/conformal/sets.py
-      - calibrant/conformal/tails.py
-      - calibrant/limits.py
-      - calibrant/report/head.html
-      - calibrant/report/markup.py
-      - calibrant/report/page.html
-      - calibrant/report/page.py
-      - calibrant/report/sets.py
-      - calibrant/report/sets_figures.py
     params:
       - sets.runs
     outs:

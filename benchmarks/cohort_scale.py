@@ -23,7 +23,7 @@ from calibrant.cohorts.demo.population import Population, visits
 from calibrant.cohorts.ingest import ingest
 from calibrant.cohorts.read import fingerprint_cohort, index_cohort
 from calibrant.conditions import CONDITIONS
-from calibrant.tables.write import write_table
+from calibrant.io.tables.write import write_table
 
 PATIENTS, STUDIES, IMAGES = 65_379, 227_835, 377_110
 ORIGINALS = 100

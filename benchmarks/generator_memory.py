@@ -17,8 +17,8 @@ import pandas as pd
 import yaml
 
 import calibrant
-from calibrant.artifacts import write_parquet
 from calibrant.cohorts.store import write_images
+from calibrant.io.artifacts import write_parquet
 
 RUN = """
 import importlib, pathlib, sys

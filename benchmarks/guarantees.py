@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from calibrant import certify_threshold, select
 from calibrant.conformal.patients import earlier_studies
-from calibrant.conformal.selection_summary import outcome
+from calibrant.conformal.selection.summary import outcome
 
 DELTA = 0.1
 REPEATS = {

@@ -17,9 +17,9 @@ from calibrant import read_cohort
 from calibrant.cohorts.holdout import hold_out
 from calibrant.conditions import CONDITIONS, PATHOLOGIES, reported
 from calibrant.models.labeler import Labeler
-from calibrant.models.labeler_check import misreadings
-from calibrant.models.labeler_folder import save_trained
-from calibrant.models.labeler_training import Recipe, train_labeler, unlearned_conditions
+from calibrant.models.labeler.check import misreadings
+from calibrant.models.labeler.folder import save_trained
+from calibrant.models.labeler.training import Recipe, train_labeler, unlearned_conditions
 from calibrant.models.runtime import pick_device, pick_dtype
 
 

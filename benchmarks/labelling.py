@@ -7,8 +7,8 @@ import torch
 from text_race import arguments, distinct_reports, race
 
 from calibrant.models.labeler import Labeler
-from calibrant.models.labeler_folder import load_network
-from calibrant.models.labeler_start import pretrained_start
+from calibrant.models.labeler.folder import load_network
+from calibrant.models.labeler.start import pretrained_start
 from calibrant.models.runtime import pick_device, pick_dtype
 
 

@@ -20,7 +20,7 @@ from calibrant.cohorts.holdout import _draw
 from calibrant.cohorts.images import load_image
 from calibrant.live.breach import is_breach, log_evidence
 from calibrant.live.drift import Scores, find_shift
-from calibrant.live.familiarity import ImageGate
+from calibrant.live.image_gate import ImageGate
 from calibrant.live.release import Release
 from calibrant.workspace import live_pointer, releases
 

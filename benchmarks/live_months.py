@@ -18,8 +18,8 @@ from calibrant.cohorts.demo import phantom, wording
 from calibrant.cohorts.demo.phantom import Scanner
 from calibrant.cohorts.demo.population import Population, visits
 from calibrant.live.audit import Audit, by_month
-from calibrant.live.inbox import Inbox
 from calibrant.live.index import open_index
+from calibrant.live.intake.inbox import Inbox
 from calibrant.live.ledger import Ledger
 from calibrant.live.release import Machine, Release
 from calibrant.live.triage import Triage

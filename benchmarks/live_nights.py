@@ -16,12 +16,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from calibrant.artifacts import read_parquet, write_json, write_parquet
 from calibrant.cohorts.demo import phantom, wording
 from calibrant.cohorts.demo.population import Population, visits
-from calibrant.live import inbox, ledger
+from calibrant.io.artifacts import read_parquet, write_json, write_parquet
+from calibrant.live import ledger
 from calibrant.live.audit import Audit, by_month
 from calibrant.live.index import Index, open_index
+from calibrant.live.intake import inbox
 from calibrant.live.probes import check_probes
 from calibrant.live.release import Machine, Release
 from calibrant.live.scoring import Models

@@ -16,7 +16,7 @@ from calibrant.alignment.criterion import Criterion
 from calibrant.alignment.splits import Shares
 from calibrant.alignment.stored import read_labelled, taught_image_score
 from calibrant.alignment.study import Design, Recipe, run_study
-from calibrant.artifacts import read_parquet
+from calibrant.io.artifacts import read_parquet
 from calibrant.tasks.settings.file import load_params
 
 

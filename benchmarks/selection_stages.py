@@ -17,8 +17,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from calibrant.artifacts import parquet_writer, write_metrics, write_parquet
 from calibrant.conditions import CONDITIONS
+from calibrant.io.artifacts import parquet_writer, write_metrics, write_parquet
 
 SAMPLES, WIDTH, BLOCK = 10, 768, 1000
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from calibrant import PredictionSets
-from calibrant.conformal.sample import Sample
+from calibrant.conformal.sets.sample import Sample
 
 
 def simulated(rng: np.random.Generator, n_patients: int) -> Sample:

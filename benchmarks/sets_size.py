@@ -12,8 +12,8 @@ from scipy.special import softmax
 
 from calibrant import PredictionSets
 from calibrant.classification.logit_files import read_labelled
-from calibrant.conformal.coverage import measure
-from calibrant.conformal.sample import Sample
+from calibrant.conformal.sets.coverage import measure
+from calibrant.conformal.sets.sample import Sample
 
 METHODS = {
     "APS untuned": {"score": "aps", "scaling": None, "allow_empty": True},

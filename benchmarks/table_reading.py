@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from calibrant.tables.columns import flags, numbers
-from calibrant.tables.read import read_table
-from calibrant.tables.write import write_table
+from calibrant.io.tables.columns import flags, numbers
+from calibrant.io.tables.read import read_table
+from calibrant.io.tables.write import write_table
 
 
 def seconds(function, *arguments, **options):

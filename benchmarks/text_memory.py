@@ -16,10 +16,10 @@ import numpy as np
 import pandas as pd
 from transformers import DebertaV2Config, DebertaV2ForSequenceClassification
 
-from calibrant.artifacts import write_parquet
 from calibrant.conditions import CONDITIONS
-from calibrant.models.labeler_folder import save_trained
-from calibrant.models.labeler_start import small_start
+from calibrant.io.artifacts import write_parquet
+from calibrant.models.labeler.folder import save_trained
+from calibrant.models.labeler.start import small_start
 from calibrant.models.nli import CLASSES
 from calibrant.shards.entailment import compare_samples
 from calibrant.shards.labelling import LabelJob, label_cohort

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from machine import describe, matmul_rate, seconds
 
+from calibrant.io.tables.read import read_table
 from calibrant.models.runtime import pick_dtype
-from calibrant.models.text_batches import normalise
-from calibrant.tables.read import read_table
+from calibrant.models.text.batches import normalise
 
 PEER_BATCH = 32
 Run = Callable[[Sequence[Any]], np.ndarray]

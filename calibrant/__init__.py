@@ -7,10 +7,10 @@ if TYPE_CHECKING:
     from calibrant.alignment.features import uncertainty_features
     from calibrant.alignment.own_drafts import select_drafts
     from calibrant.cohorts.read import read_cohort
-    from calibrant.conformal.certify import certify_threshold
-    from calibrant.conformal.selection import select
-    from calibrant.conformal.sets import PredictionSets
-    from calibrant.models.generator import ReportGenerator
+    from calibrant.conformal.selection.bh import select
+    from calibrant.conformal.selection.certify import certify_threshold
+    from calibrant.conformal.sets.estimator import PredictionSets
+    from calibrant.models.vit_gpt2.generator import ReportGenerator
 
 __all__ = [
     "PredictionSets",
@@ -24,11 +24,11 @@ __all__ = [
 
 # Loaded on first use, so that a user of one name doesn't wait for the imports of another.
 _MODULES = {
-    "PredictionSets": "conformal.sets",
-    "ReportGenerator": "models.generator",
-    "certify_threshold": "conformal.certify",
+    "PredictionSets": "conformal.sets.estimator",
+    "ReportGenerator": "models.vit_gpt2.generator",
+    "certify_threshold": "conformal.selection.certify",
     "read_cohort": "cohorts.read",
-    "select": "conformal.selection",
+    "select": "conformal.selection.bh",
     "select_drafts": "alignment.own_drafts",
     "uncertainty_features": "alignment.features",
 }

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from calibrant.artifacts import parquet_writer, write_parquet
-from calibrant.models.generator import Generated
+from calibrant.io.artifacts import parquet_writer, write_parquet
+from calibrant.models.vit_gpt2.generator import Generated
 
 SAMPLES = pa.schema(
     {

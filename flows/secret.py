@@ -4,7 +4,7 @@ import os
 import secrets
 from pathlib import Path
 
-from calibrant.atomic import replacing
+from calibrant.io.atomic import replacing
 
 SECRET = Path("data/.prefect-secret")
 

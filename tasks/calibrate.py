@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from calibrant.classification.stored import LOGITS, read_sample
-from calibrant.conformal.sets import PredictionSets
+from calibrant.conformal.sets.estimator import PredictionSets
 from calibrant.tasks.settings import Params
 
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from calibrant.artifacts import read_json, read_parquet, write_json
 from calibrant.cohorts.store import open_images
-from calibrant.shards.identity import content_key
+from calibrant.io.artifacts import read_json, read_parquet, write_json
+from calibrant.io.hashes import content_key
 from calibrant.shards.run import compute
 from calibrant.tasks.settings import Params
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from calibrant.artifacts import read_json, write_json, write_metrics, write_parquet
 from calibrant.classification.stored import LOGITS, SHIFTED, read_sample
 from calibrant.classification.summary import as_curves, as_metrics
-from calibrant.conformal.coverage import measure
-from calibrant.conformal.experiments import run_trial
-from calibrant.conformal.sets import PredictionSets
+from calibrant.conformal.sets.coverage import measure
+from calibrant.conformal.sets.estimator import PredictionSets
+from calibrant.conformal.sets.experiments import run_trial
+from calibrant.io.artifacts import read_json, write_json, write_metrics, write_parquet
 from calibrant.progress import progress
 from calibrant.tasks.settings import Params
 

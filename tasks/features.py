@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from calibrant.alignment.criterion import Criterion
 from calibrant.alignment.stored import described_batches, drafting_of
-from calibrant.artifacts import parquet_writer
+from calibrant.io.artifacts import parquet_writer
 from calibrant.tasks.settings import Params
 
 

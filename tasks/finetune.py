@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from calibrant.artifacts import read_parquet, write_json, write_metrics
 from calibrant.cohorts.store import open_images
+from calibrant.io.artifacts import read_parquet, write_json, write_metrics
 from calibrant.models.finetuning.recipe import NewDecoder, NewEncoder, Recipe, Studies
 from calibrant.progress import log
 from calibrant.tasks.settings import Params

@@ -16,7 +16,7 @@ from calibrant.alignment.stored import (
     read_labelled,
     taught_image_score,
 )
-from calibrant.artifacts import read_parquet, write_json, write_metrics, write_parquet
+from calibrant.io.artifacts import read_parquet, write_json, write_metrics, write_parquet
 from calibrant.tasks.settings import Params
 
 DATA = Path("data")

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from calibrant.alignment.own_samples import import_samples, refuse_copied_references
-from calibrant.artifacts import read_parquet, write_metrics
 from calibrant.cohorts.store import open_images
+from calibrant.io.artifacts import read_parquet, write_metrics
+from calibrant.io.hashes import content_key
 from calibrant.models.sampling.settings import Sampling
-from calibrant.shards.identity import content_key
 from calibrant.shards.run import compute
 from calibrant.tasks.settings import Params
 

@@ -80,7 +80,7 @@ def _dependencies(
         return re.sub(r"\$\{(.+?)}", lambda match: str(_look_up(scope, match[1])), text)
 
     keys = [fill(entry) for entry in definition.get("params", []) if isinstance(entry, str)]
-    return [fill(path) for path in definition["deps"]], keys
+    return [fill(path) for path in definition.get("deps", [])], keys
 
 
 def _look_up(values: Any, dotted: str) -> Any:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from calibrant.artifacts import read_parquet, write_metrics, write_parquet
 from calibrant.cohorts.holdout import hold_out, read_patients
 from calibrant.cohorts.store import stream_images, write_images
+from calibrant.io.artifacts import read_parquet, write_metrics, write_parquet
 from calibrant.progress import log
 from calibrant.tasks.settings import Params
 

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from calibrant.artifacts import write_metrics
 from calibrant.cohorts.dicom import mostly_dicom
 from calibrant.cohorts.ingest import ingest
 from calibrant.cohorts.read import index_cohort
 from calibrant.cohorts.studies import NAME_THE_VIEWS, Reason
+from calibrant.io.artifacts import write_metrics
 from calibrant.progress import log
 from calibrant.tasks.settings import Params
 from calibrant.tasks.settings.cohorts import DIGEST_MEMO

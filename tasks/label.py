@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from calibrant.artifacts import write_metrics
+from calibrant.io.artifacts import write_metrics
 from calibrant.models.labeler import Labeler
 from calibrant.progress import log
 from calibrant.shards.labelling import LabelJob, label_cohort

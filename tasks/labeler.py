@@ -5,8 +5,8 @@ from pathlib import Path
 from calibrant.cohorts.label_origin import read_label_table
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
-from calibrant.models.labeler_folder import save_chexbert, save_trained
-from calibrant.models.labeler_training import Recipe, train_labeler, unlearned_conditions
+from calibrant.models.labeler.folder import save_chexbert, save_trained
+from calibrant.models.labeler.training import Recipe, train_labeler, unlearned_conditions
 from calibrant.models.runtime import pick_device, pick_dtype
 from calibrant.tasks.settings import Params
 

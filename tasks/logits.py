@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from calibrant.artifacts import write_json
 from calibrant.classification.examples import read_examples
 from calibrant.classification.logit_files import read_labelled
 from calibrant.classification.stored import LOGITS, SHIFTED, write_sample
 from calibrant.errors import InputError
+from calibrant.io.artifacts import write_json
 from calibrant.tasks.settings import Params
 
 
@@ -32,9 +32,9 @@ def _from_images(params: Params, name: str, out: Path) -> dict[str, int]:
 
     # Imported here, so that a file of logits doesn't wait for torch.
     from calibrant.classification.runs import classify, fit_classifier
-    from calibrant.models.classifier import Resize
-    from calibrant.models.classifier_sources import load_classifier
-    from calibrant.models.classifier_training import Schedule
+    from calibrant.models.classifier.network import Resize
+    from calibrant.models.classifier.sources import load_classifier
+    from calibrant.models.classifier.training import Schedule
     from calibrant.models.runtime import pick_device, pick_dtype
 
     device = pick_device(params.compute.device)

@@ -5,7 +5,7 @@ They depend on these files and not on `fit.features`, so other changes to that r
 
 from pathlib import Path
 
-from calibrant.artifacts import write_json
+from calibrant.io.artifacts import write_json
 from calibrant.tasks.settings import Params
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from calibrant.artifacts import read_json, write_json, write_metrics
+from calibrant.io.artifacts import read_json, write_json, write_metrics
 from calibrant.tasks.settings import Params
 
 

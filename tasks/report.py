@@ -6,8 +6,8 @@ from typing import Any
 
 from calibrant.alignment.criterion import Criterion, Reading
 from calibrant.alignment.stored import by_study, read_references
-from calibrant.artifacts import read_json, read_parquet, write_metrics
 from calibrant.conditions import CONDITIONS
+from calibrant.io.artifacts import read_json, read_parquet, write_metrics
 from calibrant.report.draft_quality import label_f1, mean_rouge_l
 from calibrant.report.selection import selection_page
 from calibrant.report.selection_results import Results

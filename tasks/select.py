@@ -4,8 +4,8 @@ from pathlib import Path
 
 from calibrant.alignment.decisions import Policy, as_normal_drafts, decide
 from calibrant.alignment.splits import Shares
-from calibrant.artifacts import read_parquet, write_json, write_metrics, write_parquet
 from calibrant.conditions import CONDITIONS
+from calibrant.io.artifacts import read_parquet, write_json, write_metrics, write_parquet
 from calibrant.tasks.settings import Params
 
 DATA = Path("data")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from calibrant.artifacts import read_json, read_parquet
+from calibrant.io.artifacts import read_json, read_parquet
 from calibrant.report.sets import headlines, sets_page
 from calibrant.tasks.settings import Params
 

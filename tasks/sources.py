@@ -131,7 +131,7 @@ def _hash(params: Params, stage: str, given: Sources) -> dict[str, str | None]:
         present |= _listed_images(params.sets.runs[stage.partition("@")[2]])
     hashes: dict[str, str | None] = dict.fromkeys([*present, *(["cohort"] if given.cohort else [])])
     if any(present.values()):
-        from calibrant.fingerprint import fingerprint
+        from calibrant.io.fingerprint import fingerprint
 
         hashes |= {name: fingerprint(files, _MEMO) for name, files in present.items() if files}
     if given.cohort and all(path.exists() for path in given.cohort):

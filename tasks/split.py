@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from calibrant.alignment.splits import Shares, assign
-from calibrant.artifacts import read_parquet, write_parquet
 from calibrant.cohorts.patients import patient_keys
+from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.tasks.settings import Params
 
 

@@ -8,7 +8,7 @@ from calibrant.alignment.criterion import Criterion
 from calibrant.alignment.splits import Shares
 from calibrant.alignment.stored import read_labelled, taught_image_score
 from calibrant.alignment.study import Design, Recipe, run_study, summarise
-from calibrant.artifacts import write_parquet
+from calibrant.io.artifacts import write_parquet
 from calibrant.tasks.settings import Params
 
 DATA = Path("data")

@@ -11,9 +11,9 @@ import pandas as pd
 from calibrant.alignment.criterion import NORMAL_REPORT, finding
 from calibrant.alignment.splits import refuse_shared_patients
 from calibrant.conditions import CONDITIONS
-from calibrant.conformal.certify import certify_threshold
-from calibrant.conformal.selection import select
-from calibrant.conformal.selection_summary import outcome, shortfalls, without_calibration
+from calibrant.conformal.selection.bh import select
+from calibrant.conformal.selection.certify import certify_threshold
+from calibrant.conformal.selection.summary import outcome, shortfalls, without_calibration
 
 ALL = "all"
 

@@ -9,7 +9,7 @@ import pandas as pd
 from calibrant.cohorts.patients import PATIENT as COHORT_PATIENT
 from calibrant.cohorts.patients import patient_keys
 from calibrant.errors import InputError
-from calibrant.tables.columns import (
+from calibrant.io.tables.columns import (
     MISSING,
     find_column,
     numbers,

@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from calibrant.artifacts import write_parquet
 from calibrant.errors import InputError
-from calibrant.progress import log
-from calibrant.tables.columns import (
+from calibrant.io.artifacts import write_parquet
+from calibrant.io.tables.columns import (
     find_column,
     flags,
     numbers,
@@ -19,7 +18,8 @@ from calibrant.tables.columns import (
     table_name,
     texts,
 )
-from calibrant.tables.read import read_table
+from calibrant.io.tables.read import read_table
+from calibrant.progress import log
 
 STUDY = ("study", "study_id")
 TEXT = ("text", "sample_text", "draft")  # Never "report": that is the reference.

@@ -9,11 +9,11 @@ import pandas as pd
 
 from calibrant.alignment.own_columns import RESULTS, Columns
 from calibrant.alignment.splits import half_of_patients, refuse_shared_patients
-from calibrant.conformal.certify import certify_threshold
-from calibrant.conformal.selection import Selection, select
-from calibrant.conformal.selection_summary import shortfalls
+from calibrant.conformal.selection.bh import Selection, select
+from calibrant.conformal.selection.certify import certify_threshold
+from calibrant.conformal.selection.summary import shortfalls
 from calibrant.errors import InputError
-from calibrant.tables.columns import (
+from calibrant.io.tables.columns import (
     find_column,
     flags,
     refuse_cells,

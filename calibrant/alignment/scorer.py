@@ -15,10 +15,9 @@ from calibrant.alignment.phrasing import Phrasing
 from calibrant.alignment.predictors import Predictor, auc, fit_predictor, predictor_from_json
 from calibrant.alignment.probe import COUNTS, NORMAL_IMAGE, Probe
 from calibrant.alignment.uncertainty import feature_of
-from calibrant.artifacts import read_versioned, write_json
 from calibrant.errors import InputError
+from calibrant.io.artifacts import read_versioned, write_json
 
-FORMAT = 2
 BLOCK = 5000  # studies
 # The image score has learned from many more labels than there are verdicts. It bears only this
 # share of the penalty, so that the noise in weaker features doesn't blur its ranking.
@@ -104,11 +103,11 @@ class Scorer:
             "predictor": self.predictor.to_json(),
             "phrasing": drafting.phrasing.to_json(),
         }
-        write_json(stored, path, FORMAT)
+        write_json(stored, path, "scorer")
 
     @classmethod
     def load(cls, path: Path) -> "Scorer":
-        stored, version = read_versioned(path, FORMAT)
+        stored, version = read_versioned(path, "scorer")
         if version == 1:  # calibrated without these, so it goes on deciding without them
             stored["drafting"]["criterion"]["invent_no_pathology"] = False
             if stored["drafting"]["choice"] == "consensus":

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibrant.conformal.selection import Batch
+from calibrant.conformal.selection.bh import Batch
 from calibrant.errors import InputError
 
 SPLITS = ("tuning", "training", "calibration", "test")

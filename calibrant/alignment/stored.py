@@ -13,9 +13,9 @@ from calibrant.alignment.drafts import Drafting, Samples
 from calibrant.alignment.evidence import Evidence, Labelled
 from calibrant.alignment.image_score import ImageScore
 from calibrant.alignment.phrasing import Phrasing
-from calibrant.artifacts import open_parquet, read_parquet
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
+from calibrant.io.artifacts import open_parquet, read_parquet
 from calibrant.progress import progress
 
 TRAINING, LOGITS = "holdout/training/studies.parquet", "nli/logits.parquet"

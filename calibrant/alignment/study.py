@@ -15,9 +15,9 @@ from calibrant.alignment.predictors import PREDICTORS, auc
 from calibrant.alignment.scorer import Inputs, gated, tuned_columns
 from calibrant.alignment.splits import Shares
 from calibrant.alignment.uncertainty import UNCERTAINTY_FEATURES, feature_of
-from calibrant.conformal.certify import certify_threshold
-from calibrant.conformal.selection import select
-from calibrant.conformal.selection_summary import outcome
+from calibrant.conformal.selection.bh import select
+from calibrant.conformal.selection.certify import certify_threshold
+from calibrant.conformal.selection.summary import outcome
 from calibrant.progress import progress
 
 LIKELIHOOD = "Likelihood per token"

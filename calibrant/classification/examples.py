@@ -15,8 +15,8 @@ from calibrant.classification.logit_tables import (
     read_groups,
 )
 from calibrant.errors import InputError
-from calibrant.tables.columns import find_column, refuse_cells, require_column
-from calibrant.tables.read import read_table
+from calibrant.io.tables.columns import find_column, refuse_cells, require_column
+from calibrant.io.tables.read import read_table
 
 _FILE_COLUMNS = ("file", "image", "path", "filename", "image_path", "file_path")
 _IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"}

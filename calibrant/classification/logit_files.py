@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from calibrant.classification.array_files import read_arrays
-from calibrant.conformal import inputs
-from calibrant.conformal.blocks import Reading, Rows
-from calibrant.conformal.sample import Sample
+from calibrant.conformal.sets import inputs
+from calibrant.conformal.sets.blocks import Reading, Rows
+from calibrant.conformal.sets.sample import Sample
 from calibrant.errors import InputError
 
 _ARRAYS = ("logits", "probabilities", "probs")

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from calibrant.cohorts.patients import PATIENT, patient_keys
-from calibrant.conformal.inputs import MARKED, find_names, is_number, is_numbering
+from calibrant.conformal.sets.inputs import MARKED, find_names, is_number, is_numbering
 from calibrant.errors import InputError
-from calibrant.tables.columns import (
+from calibrant.io.tables.columns import (
     find_column,
     numbers,
     refuse_cells,
@@ -21,7 +21,7 @@ from calibrant.tables.columns import (
     table_name,
     texts,
 )
-from calibrant.tables.read import read_table
+from calibrant.io.tables.read import read_table
 
 LABEL_COLUMNS = ("label", "labels", "true_label", "y_true", "target", "class", "y")
 GROUP_COLUMNS = (*PATIENT, "group", "groups")

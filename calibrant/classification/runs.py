@@ -7,10 +7,10 @@ import torch
 
 from calibrant.classification.examples import Examples
 from calibrant.classification.label_names import output_columns, sorted_classes
-from calibrant.conformal.sample import Sample
+from calibrant.conformal.sets.sample import Sample
 from calibrant.errors import InputError
-from calibrant.models.classifier import Classifier
-from calibrant.models.classifier_training import Schedule, train
+from calibrant.models.classifier.network import Classifier
+from calibrant.models.classifier.training import Schedule, train
 from calibrant.progress import log
 
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from calibrant.atomic import replacing
-from calibrant.conformal.coverage import set_sizes
+from calibrant.conformal.sets.coverage import set_sizes
 from calibrant.errors import InputError
+from calibrant.io.atomic import replacing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,7 +17,7 @@ _SEPARATOR = "|"
 
 def check_output(path: Path) -> None:
     if path.suffix.lower() != ".npz":
-        from calibrant.tables.write import output_format  # .npz files don't wait for pandas
+        from calibrant.io.tables.write import output_format  # .npz files don't wait for pandas
 
         output_format(path)
 
@@ -34,7 +34,7 @@ def write_sets(
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    from calibrant.tables.write import write_table
+    from calibrant.io.tables.write import write_table
 
     sizes = set_sizes(sets).astype(np.int64)
     if wide:

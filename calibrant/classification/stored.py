@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from calibrant.conformal.sample import Sample
+from calibrant.conformal.sets.sample import Sample
 from calibrant.errors import InputError
 
 _FORMAT = 1

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from calibrant.conformal.coverage import RANK_STRATA
-from calibrant.conformal.experiments import CHOSEN
+from calibrant.conformal.sets.coverage import RANK_STRATA
+from calibrant.conformal.sets.experiments import CHOSEN
 
 _KEYS = ["alpha", "score", "method"]
 _EXTRA_KEYS = {"sweep": ["temperature"], "difficulty": ["lowest_rank"]}

@@ -11,8 +11,8 @@ import pandas as pd
 
 from calibrant.cohorts.patients import PATIENT, patient_keys
 from calibrant.errors import InputError
-from calibrant.tables.columns import require_column, texts
-from calibrant.tables.read import read_table
+from calibrant.io.tables.columns import require_column, texts
+from calibrant.io.tables.read import read_table
 
 
 @dataclass(frozen=True)

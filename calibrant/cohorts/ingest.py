@@ -12,7 +12,6 @@ import pandas as pd
 import xxhash
 from PIL import Image
 
-from calibrant.artifacts import read_parquet, write_parquet
 from calibrant.cohorts import dicom
 from calibrant.cohorts.image_faults import DamagedImage, OversizedImage, UnsupportedImage
 from calibrant.cohorts.images import load_image
@@ -21,8 +20,9 @@ from calibrant.cohorts.patients import one_spelling
 from calibrant.cohorts.store import stream_images, write_images
 from calibrant.cohorts.studies import Cohort, Reason
 from calibrant.errors import InputError
-from calibrant.fingerprint import digests
-from calibrant.shards.identity import job_identity
+from calibrant.io.artifacts import read_parquet, write_parquet
+from calibrant.io.fingerprint import digests
+from calibrant.io.hashes import job_identity
 from calibrant.shards.job import Work
 from calibrant.shards.run import compute
 

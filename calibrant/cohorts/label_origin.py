@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from calibrant.artifacts import open_parquet, read_parquet
 from calibrant.conditions import CONDITIONS
+from calibrant.io.artifacts import open_parquet, read_parquet
 
 # Columns of a study folder, with their values where it lacks them.
 ORIGIN = {

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from calibrant.conditions import CONDITIONS, NEGATIVE, NOT_MENTIONED, POSITIVE, UNCERTAIN
-from calibrant.tables.columns import MISSING, NO, YES, find_column, refuse_cells, texts
+from calibrant.io.tables.columns import MISSING, NO, YES, find_column, refuse_cells, texts
 
 _ALIASES = {"Pleural Effusion": ("Effusion",), "Lung Opacity": ("Airspace Opacity",)}
 _CLASSES = {

@@ -15,9 +15,9 @@ from calibrant.cohorts.sections import dropped_sections, join_sections, target_t
 from calibrant.cohorts.studies import UNKNOWN, UNSTATED, Cohort, Reason, assemble
 from calibrant.cohorts.views import VIEW, image_ranks
 from calibrant.errors import InputError
-from calibrant.tables.columns import MISSING, find_column, refuse_cells, require_column, texts
-from calibrant.tables.dates import dates
-from calibrant.tables.read import read_table
+from calibrant.io.tables.columns import MISSING, find_column, refuse_cells, require_column, texts
+from calibrant.io.tables.dates import dates
+from calibrant.io.tables.read import read_table
 
 STUDY = ("study_id", "study", "accession_number", "accession", "study_instance_uid")
 IMAGE = (

@@ -15,10 +15,10 @@ from calibrant.cohorts.report_files import read_report, read_zipped, zipped_repo
 from calibrant.cohorts.sections import notes_on, read_sections
 from calibrant.cohorts.studies import Cohort, Reason, assemble, view_ranks
 from calibrant.errors import InputError
+from calibrant.io.tables.columns import find_column, refuse_cells, require_column, texts
+from calibrant.io.tables.dates import dates
+from calibrant.io.tables.read import read_table
 from calibrant.progress import progress
-from calibrant.tables.columns import find_column, refuse_cells, require_column, texts
-from calibrant.tables.dates import dates
-from calibrant.tables.read import read_table
 
 _STUDY_FILE = re.compile(r"(?:.*/)?(p\d+/s\d+(?:\.txt|/[^/]+\.(?:jpg|jpeg|png|dcm)))")
 _TABLE = re.compile(r"(?:.*/)?mimic-cxr-[\d.]+-(metadata|chexpert)\.(?i:csv|csv\.gz|xlsx|parquet)")

@@ -17,8 +17,8 @@ from calibrant.cohorts.report_files import parse_xml, read_report, tarred_report
 from calibrant.cohorts.sections import NO_FINDINGS, join_sections, notes_on
 from calibrant.cohorts.studies import UNSTATED, Cohort, Reason, assemble, view_ranks
 from calibrant.errors import InputError
-from calibrant.tables.columns import find_column, require_column, texts
-from calibrant.tables.read import read_table
+from calibrant.io.tables.columns import find_column, require_column, texts
+from calibrant.io.tables.read import read_table
 
 # CXR54_IM-2145-1001.png is 54_IM-2145-1001.dcm.png on Kaggle, and CXR1_1_IM-... is 1_IM-...
 _IMAGE = re.compile(r"(?:.*/)?(?:CXR)?(\d+)_(?:\d+_)?(IM-[\d-]+)(?:\.dcm)?(?:\.png|\.jpg|\.dcm)?")

@@ -8,7 +8,7 @@ import pandas as pd
 
 from calibrant.cohorts.patients import PATIENT
 from calibrant.errors import InputError
-from calibrant.tables.columns import find_column, texts
+from calibrant.io.tables.columns import find_column, texts
 
 REXGRADIENT_JSON = "_metadata_view_position.json"
 _REXGRADIENT_FIELDS = ("PatientID", "AccessionNumber", "StudyDate", "Findings", "Impression")

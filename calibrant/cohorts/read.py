@@ -12,8 +12,8 @@ from calibrant.cohorts.openi import OpenI
 from calibrant.cohorts.public_tables import REXGRADIENT_JSON
 from calibrant.cohorts.studies import COLUMNS, Cohort
 from calibrant.errors import InputError
-from calibrant.fingerprint import fingerprint_named, walk
-from calibrant.tables.read import SUFFIXES, table_file
+from calibrant.io.fingerprint import fingerprint_named, walk
+from calibrant.io.tables.read import SUFFIXES, table_file
 
 Location = str | os.PathLike[str]
 

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from calibrant.artifacts import open_parquet, parquet_writer
 from calibrant.errors import InputError
+from calibrant.io.artifacts import open_parquet, parquet_writer
 
 _SCHEMA = pa.schema({"study_id": pa.string(), "pixels": pa.binary()})
 _STUDIES_PER_FILE = 1024

@@ -16,8 +16,8 @@ from calibrant.cohorts.studies import (
     view_rank,
     view_ranks,
 )
+from calibrant.io.tables.columns import MISSING, find_column, texts
 from calibrant.progress import progress
-from calibrant.tables.columns import MISSING, find_column, texts
 
 VIEW = (
     *("frontal_lateral", "view", "view_position", "projection", "ap_pa", "image_view_position"),

@@ -26,9 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from calibrant.alignment.own_columns import PATIENT, Columns
     from calibrant.alignment.own_tables import Options, select_rows
-    from calibrant.conformal.selection_inputs import as_level
-    from calibrant.tables.read import read_table
-    from calibrant.tables.write import output_format, write_table
+    from calibrant.conformal.selection.inputs import as_level
+    from calibrant.io.tables.read import read_table
+    from calibrant.io.tables.write import output_format, write_table
 
     as_level(args.alpha, "--alpha")
     if not 0 <= args.seed < 2**31:

@@ -11,7 +11,7 @@ from calibrant.errors import InputError
 from calibrant.progress import log
 
 if TYPE_CHECKING:
-    from calibrant.conformal.sets import PredictionSets
+    from calibrant.conformal.sets.estimator import PredictionSets
 
 _SCALINGS = ["confts", "temperature", "platt", "vector", "entropy", "none"]
 _SETTINGS = ("alpha", "score", "scaling", "temperature", "random_state")
@@ -97,14 +97,14 @@ def _logged_warnings() -> Iterator[None]:
 
 def _fit(args: argparse.Namespace, settings: dict[str, Any]) -> "PredictionSets":
     from calibrant.classification.logit_files import read_labelled
-    from calibrant.conformal.sets import PredictionSets
+    from calibrant.conformal.sets.estimator import PredictionSets
 
     known = read_labelled(args.calibration, args.patient, classes=args.classes)
     return known.fit(PredictionSets(**settings))
 
 
 def _load(path: Path, settings: dict[str, Any]) -> "PredictionSets":
-    from calibrant.conformal.sets import PredictionSets
+    from calibrant.conformal.sets.estimator import PredictionSets
 
     fitted = PredictionSets.load(path)
     for name, value in settings.items():

@@ -43,8 +43,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     telemetry.turn_off()
+    from calibrant.io.tables.write import output_format
     from calibrant.live.ledger import PAGE, TABLE, TRIAGE
-    from calibrant.tables.write import output_format
     from calibrant.workspace import live, live_versions, releases, root
 
     source, out = args.images.absolute(), args.out and args.out.absolute()

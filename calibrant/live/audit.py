@@ -8,14 +8,14 @@ import pandas as pd
 
 from calibrant.alignment.criterion import Reading
 from calibrant.alignment.decisions import ALL
-from calibrant.artifacts import write_parquet
 from calibrant.conditions import CONDITIONS
+from calibrant.io.artifacts import write_parquet
 from calibrant.live import ledger
 from calibrant.live.breach import is_breach, log_evidence
 from calibrant.live.clearing import is_clear
-from calibrant.live.inbox import Inbox
 from calibrant.live.index import BATCH_NUMBER, WITHIN_LIMIT, Index
-from calibrant.live.later_reports import Reports
+from calibrant.live.intake.inbox import Inbox
+from calibrant.live.intake.reports import Reports
 from calibrant.live.release import Machine, Release
 from calibrant.live.repeats import error_interval
 

@@ -12,13 +12,13 @@ import pandas as pd
 import pyarrow.parquet as pq
 
 from calibrant.alignment.stored import by_study, read_embeddings
-from calibrant.artifacts import read_parquet, write_parquet
 from calibrant.cohorts.patients import patient_keys
 from calibrant.cohorts.store import stream_images
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
+from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.live import marks, probes
-from calibrant.live.familiarity import MOST_IMAGES, ImageGate
+from calibrant.live.image_gate import MOST_IMAGES, ImageGate, are_equalised, tones
 from calibrant.live.release import (
     GATE,
     GENERATOR,
@@ -33,7 +33,6 @@ from calibrant.live.release import (
     seal,
 )
 from calibrant.live.scoring import Models, bar_unfamiliar, pictures
-from calibrant.live.tones import are_equalised, tones
 
 _OTHER_WEIGHTS = (".bin", ".h5", ".msgpack", ".onnx", ".ot")
 

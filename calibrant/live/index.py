@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from calibrant.artifacts import read_parquet
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
+from calibrant.io.artifacts import read_parquet
 from calibrant.live.ledger import AUDIT, DECISIONS, OUTCOMES, TRIAGE, Ledger
 from calibrant.live.marks import study_keys
 

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from calibrant.artifacts import write_parquet
 from calibrant.cohorts.store import write_images
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
+from calibrant.io.artifacts import write_parquet
+from calibrant.io.atomic import publish, staging
 from calibrant.live import ledger
 from calibrant.live.index import UNKNOWN_PATIENT, Index
 
@@ -37,11 +38,11 @@ def write_audited(index: Index, folder: Path) -> int:
         labelled=False,
         **dict.fromkeys(CONDITIONS, np.int8(0)),
     )
-    with ledger.staging(folder.parent / ".store") as partial:
+    with staging(folder.parent / ".store") as partial:
         write_images(partial, _images(index, studies))
         write_parquet(table, partial / "studies.parquet")
         shutil.rmtree(folder, ignore_errors=True)
-        ledger.publish(partial, folder)
+        publish(partial, folder)
     return len(table)
 
 

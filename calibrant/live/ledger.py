@@ -5,17 +5,15 @@ by one rename, so a killed run has either recorded a batch or left its studies f
 """
 
 import datetime
-import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from calibrant.artifacts import open_parquet, read_json, write_json
-from calibrant.live.names import number
-from calibrant.shards.identity import hash_file
+from calibrant.io.artifacts import open_parquet, read_json, write_json
+from calibrant.io.atomic import publish, staging
+from calibrant.io.hashes import hash_file
 
 TRIAGE, AUDIT, LIFT = "triage", "audit", "lift"
 RECORD, HASHES = "batch.json", "hashes.json"
@@ -123,30 +121,6 @@ def is_intact(batch: Path) -> bool:
         return False
 
 
-@contextmanager
-def staging(parent: Path) -> Iterator[Path]:
-    """A path for a folder in the making, cleared of what a killed run left there."""
-    partial = parent / ".partial"
-    shutil.rmtree(partial, ignore_errors=True)
-    parent.mkdir(parents=True, exist_ok=True)
-    try:
-        yield partial
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-
-
-def publish(partial: Path, folder: Path) -> None:
-    """Put a finished folder in its place, so that it outlasts even a power cut."""
-    for path in (*partial.rglob("*"), partial):
-        _flush(path)
-    folder.parent.mkdir(exist_ok=True)
-    partial.rename(folder)
-    _flush(folder.parent)
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def number(name: str) -> int:
+    """What the name of a batch or a release begins with, as in 2-9f1c04ab."""
+    return int(name.partition("-")[0])

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from calibrant.cohorts.patients import patient_keys
-from calibrant.shards.identity import content_key
+from calibrant.io.hashes import content_key
 
 
 def patient_marks(patient_ids: pd.Series) -> pd.Series:

@@ -15,12 +15,13 @@ import torch
 from PIL import Image, ImageChops
 from scipy.special import softmax
 
-from calibrant.artifacts import read_parquet, write_parquet
 from calibrant.errors import InputError
+from calibrant.io.artifacts import read_parquet, write_parquet
+from calibrant.io.code import PACKAGE
+from calibrant.io.hashes import content_key, hash_file
 from calibrant.live.release import PROBES, SAMPLE_COLUMNS, Release, installed_versions
 from calibrant.live.scoring import Models, pictures, score
 from calibrant.models.runtime import pick_device
-from calibrant.shards.identity import PACKAGE, content_key, hash_file
 
 COUNT = 32
 _PICTURE, _DECODED = "probe.jpg", "probe_decoded.png"

@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 
 from calibrant.alignment.criterion import Reading
-from calibrant.artifacts import read_parquet, write_parquet
 from calibrant.conditions import CONDITIONS
 from calibrant.conformal.patients import earlier_studies
 from calibrant.errors import InputError
+from calibrant.io.artifacts import read_parquet, write_parquet
+from calibrant.io.hashes import content_key
 from calibrant.live import ledger, marks, probes
-from calibrant.live.familiarity import MOST_IMAGES, ImageGate
+from calibrant.live.image_gate import MOST_IMAGES, ImageGate
 from calibrant.live.index import Index
 from calibrant.live.release import GATE, SAMPLE_COLUMNS, TRAINED, Machine, Release, seal
 from calibrant.live.scoring import Models, pictures
 from calibrant.progress import log
-from calibrant.shards.identity import content_key
 
 GATE_SHARE = 0.15  # of the window's patients, who check the image gate and don't calibrate
 MOST_BARRED = 0.05  # of their images, before the gate is fitted anew

@@ -13,14 +13,13 @@ from PIL import Image
 from calibrant.alignment.criterion import finding
 from calibrant.alignment.decisions import ALL
 from calibrant.alignment.scorer import Scorer
-from calibrant.artifacts import read_parquet, read_versioned, write_json, write_parquet
 from calibrant.cohorts.images import load_image, load_image_format_1
-from calibrant.conformal.certify import certify_threshold
 from calibrant.conformal.patients import earlier_studies, study_limit
+from calibrant.conformal.selection.certify import certify_threshold
 from calibrant.errors import InputError
-from calibrant.live.familiarity import ImageGate
-from calibrant.live.tones import are_equalised, tones
-from calibrant.shards.identity import hash_file
+from calibrant.io.artifacts import read_parquet, read_versioned, write_json, write_parquet
+from calibrant.io.hashes import hash_file
+from calibrant.live.image_gate import ImageGate, are_equalised, tones
 
 # A release keeps the format of its scorer, which was fitted under that format's rules. In format 1,
 # DeBERTa (v1) gets its pairs as transformers joins them; `Scorer.load` reads the rest.
@@ -82,7 +81,7 @@ class Release:
         """Read the record, if it is the one that the folder is named after."""
         if not (folder / RECORD).is_file() or not folder.name.endswith(digest(folder)):
             raise _altered(folder, RECORD)
-        record, format_ = read_versioned(folder / RECORD, FORMAT)
+        record, format_ = read_versioned(folder / RECORD, "release")
         return cls(folder, Settings(**record.pop("settings")), **record, format=format_)
 
     @property
@@ -152,7 +151,7 @@ class Release:
 
     def decides_like(self, folder: Path) -> bool:
         """Whether the release in `folder` has this one's calibration scores and thresholds."""
-        record, _ = read_versioned(folder / RECORD, FORMAT)
+        record, _ = read_versioned(folder / RECORD, "release")
         same_scores = read_parquet(folder / CALIBRATION).equals(self.calibration)
         return same_scores and record["thresholds"] == self.thresholds
 
@@ -210,7 +209,7 @@ def seal(release: Release, calibration: pd.DataFrame, origin: str) -> None:
         "versions": installed_versions(),
         "files": _hash_files(folder),
     }
-    write_json(record, folder / RECORD, release.format)
+    write_json({"format": release.format, **record}, folder / RECORD)
 
 
 def digest(folder: Path) -> str:

@@ -13,11 +13,11 @@ from calibrant.alignment.drafts import Samples
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
 from calibrant.live.release import GENERATOR, LABELER, NLI, SAMPLE_COLUMNS, Machine, Release
-from calibrant.models.generator import ReportGenerator
 from calibrant.models.labeler import Labeler
 from calibrant.models.nli import NliModel, distinct_pairs, logit_matrix
 from calibrant.models.sampling.settings import Sampling
-from calibrant.models.text_batches import normalise
+from calibrant.models.text.batches import normalise
+from calibrant.models.vit_gpt2.generator import ReportGenerator
 from calibrant.progress import progress
 
 _STUDIES_AT_ONCE = 256

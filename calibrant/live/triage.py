@@ -10,21 +10,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from calibrant.artifacts import write_parquet
 from calibrant.conditions import CONDITIONS
+from calibrant.io.artifacts import write_parquet
+from calibrant.io.tables.write import write_table
 from calibrant.live import ledger
-from calibrant.live.arrivals import Intake
 from calibrant.live.drift import Shift
-from calibrant.live.image_arrivals import image_arrivals
-from calibrant.live.inbox import Inbox
 from calibrant.live.index import Index
+from calibrant.live.intake.arrivals import Intake
+from calibrant.live.intake.images import image_arrivals
+from calibrant.live.intake.inbox import Inbox
+from calibrant.live.intake.samples import sample_arrivals
 from calibrant.live.marks import were_trained_on
 from calibrant.live.release import SAMPLE_COLUMNS, Machine, Release
-from calibrant.live.rules import decide
-from calibrant.live.sample_arrivals import sample_arrivals
-from calibrant.live.standing import standing_of
+from calibrant.live.rules import decide, standing_of
 from calibrant.report.triage import decision_table, save_page
-from calibrant.tables.write import write_table
 
 if TYPE_CHECKING:
     from calibrant.live.scoring import Models

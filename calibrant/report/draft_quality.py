@@ -17,7 +17,7 @@ from calibrant.alignment.criterion import (
 )
 from calibrant.alignment.lexical import rouge_l, words
 from calibrant.conditions import PATHOLOGIES, POSITIVE, reported
-from calibrant.conformal.selection_summary import outcome
+from calibrant.conformal.selection.summary import outcome
 
 NOT_MEASURED = "not measured"
 

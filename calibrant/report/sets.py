@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from calibrant.classification.summary import summarise
-from calibrant.conformal.experiments import BASELINE, CONFTS
+from calibrant.conformal.sets.experiments import BASELINE, CONFTS
 from calibrant.report.page import Page
 from calibrant.report.sets_figures import difficulty_figure, score_name, sweep_figure
 

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from calibrant.classification.summary import rank_range
-from calibrant.conformal.experiments import BASELINE, CHOSEN
+from calibrant.conformal.sets.experiments import BASELINE, CHOSEN
 
 _COLOURS = {"aps": "#1f6fb2", "raps": "#d1701b", "lac": "#2d8a5b"}
 _DASHES = {"float32": "--", "float64": ":", BASELINE: "--"}

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from calibrant.artifacts import parquet_writer
+from calibrant.io.artifacts import parquet_writer
+from calibrant.io.hashes import content_key, hash_model
 from calibrant.models.nli import NliModel, check_folder, distinct_pairs, logit_matrix
-from calibrant.models.text_batches import normalise
-from calibrant.shards.identity import content_key, hash_model
+from calibrant.models.text.batches import normalise
 from calibrant.shards.job import Work
 from calibrant.shards.run import Stream, compute
 from calibrant.shards.text_jobs import Hardware, limit_kernel_caches, read_rows

@@ -1,7 +1,12 @@
 """What the shard runner needs from a computation."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping
+from importlib.metadata import version
 from typing import Any, Protocol
+
+from calibrant.io.code import code_identity
+from calibrant.io.hashes import content_key
 
 Work = Callable[[list[Any]], list[bytes]]
 Shard = tuple[list[int], list[Any]]  # positions in the request, and the items at them
@@ -18,3 +23,12 @@ class Job(Protocol):
 
     def load(self) -> Work:
         """Load the model, and return the function from a shard's items to their results."""
+
+
+def job_identity(settings: Mapping[str, object], module: str, *libraries: str) -> str:
+    """Hash all that a job's results depend on, but the item: JSON values, code and versions."""
+    return content_key(
+        json.dumps(settings, sort_keys=True),
+        code_identity(module),
+        *(version(name).partition("+")[0] for name in libraries),  # "+cpu" or "+cu130" is a build
+    ).hex()

@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from calibrant.artifacts import parquet_writer, write_parquet
 from calibrant.cohorts.label_origin import read_label_table
 from calibrant.conditions import CONDITIONS
+from calibrant.io.artifacts import parquet_writer, write_parquet
+from calibrant.io.hashes import content_key, hash_model
 from calibrant.models.labeler import Labeler
-from calibrant.models.labeler_agreement import agreement
-from calibrant.models.labeler_folder import read_record
-from calibrant.models.text_batches import normalise
-from calibrant.shards.identity import content_key, hash_model
+from calibrant.models.labeler.agreement import agreement
+from calibrant.models.labeler.folder import read_record
+from calibrant.models.text.batches import normalise
 from calibrant.shards.job import Work
 from calibrant.shards.run import Stream, compute
 from calibrant.shards.text_jobs import Hardware, limit_kernel_caches, read_batches, read_rows

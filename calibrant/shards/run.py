@@ -6,8 +6,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, Protocol
 
+from calibrant.io.hashes import content_key
 from calibrant.progress import log, progress
-from calibrant.shards.identity import content_key
 from calibrant.shards.job import Job, Shard
 from calibrant.shards.store import open_store
 from calibrant.shards.workers import run_on_ray

@@ -8,10 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from calibrant.artifacts import open_parquet
+from calibrant.io.artifacts import open_parquet
 from calibrant.models.runtime import pick_device, pick_dtype
 from calibrant.shards.cluster import LOCAL
-from calibrant.shards.identity import job_identity
+from calibrant.shards.job import job_identity
 
 _CODE = ["dense", "text_batches", "text_encoder", "text_layers"]
 _ROWS_IN_MEMORY = 8192
@@ -37,9 +37,7 @@ class Hardware:
     def identity(self, model: str, code: list[str]) -> str:
         """A job's identity, from its model's hash and the files that are its own."""
         return job_identity(
-            {"model": model, "precision": self.precision},
-            [*code, *(f"models/{name}.py" for name in _CODE)],
-            ["torch", "transformers", "tokenizers"],
+            {"model": model, "precision": self.precision}, "calibrant.shards.labelling", "torch"
         )
 
 

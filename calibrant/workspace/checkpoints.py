@@ -6,10 +6,11 @@ from pathlib import Path
 import transformers
 
 from calibrant.errors import InputError
-from calibrant.models import labeler_folder, labeler_start
-from calibrant.models.classifier_sources import classifier_from_folder
+from calibrant.models.classifier.sources import classifier_from_folder
 from calibrant.models.finetuning.start import pretrained_decoder, pretrained_encoder
-from calibrant.models.labeler_network import LabelerNetwork, read_checkpoint
+from calibrant.models.labeler import folder as labeler_folder
+from calibrant.models.labeler import start as labeler_start
+from calibrant.models.labeler.network import LabelerNetwork, read_checkpoint
 from calibrant.models.nli import NliModel
 from calibrant.models.vit_gpt2.network import Network, quietly
 from calibrant.tasks.settings import Params

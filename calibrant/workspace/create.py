@@ -9,9 +9,9 @@ from typing import Any
 
 from dvc.repo import Repo
 
-from calibrant.artifacts import read_json, write_json
-from calibrant.atomic import replacing
 from calibrant.errors import InputError
+from calibrant.io.artifacts import read_json, write_json
+from calibrant.io.atomic import replacing
 from calibrant.tasks.settings.file import PARAMS
 from calibrant.workspace import team_folder, templates
 from calibrant.workspace.graph import REMOTE, open_repo

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from calibrant.atomic import replacing
 from calibrant.errors import InputError
+from calibrant.io.atomic import replacing
 from calibrant.live.ledger import DECISIONS, LIFT
 from calibrant.workspace import live_ledger, live_pointer
 from calibrant.workspace.live_versions import DATA, LEDGER, LIVE, STORE, Versions
@@ -62,7 +62,7 @@ def triage(
 
     `no_patient_seen` states that the models saw none of the patients who come without an id.
     """
-    from calibrant.live.inbox import Inbox
+    from calibrant.live.intake.inbox import Inbox
     from calibrant.live.triage import Triage
     from calibrant.workspace import releases
 
@@ -99,10 +99,10 @@ def audit(reports: Path) -> dict[str, Any]:
 
 
 def audit_by_month(reports: Path) -> tuple[dict[str, Any], pd.DataFrame]:
+    from calibrant.io.tables.write import write_table
     from calibrant.live.audit import Audit, by_month
-    from calibrant.live.inbox import Inbox
+    from calibrant.live.intake.inbox import Inbox
     from calibrant.report.audit import save_page
-    from calibrant.tables.write import write_table
     from calibrant.workspace import releases
 
     versions = Versions()
@@ -145,8 +145,8 @@ def join_cohort() -> int:
 
 
 def _export(index: "Index", study_ids: list[str], out: Path) -> None:
+    from calibrant.io.tables.write import write_table
     from calibrant.report.triage import COLUMNS, decision_table
-    from calibrant.tables.write import write_table
 
     studies = index.look_up("study_id, batch", dict.fromkeys(study_ids))
     if studies.empty:

@@ -6,11 +6,11 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from calibrant.atomic import replacing
 from calibrant.errors import InputError
-from calibrant.live.ledger import HASHES, is_intact, staging
+from calibrant.io.atomic import replacing, staging
+from calibrant.io.hashes import content_key
+from calibrant.live.ledger import HASHES, is_intact
 from calibrant.progress import log
-from calibrant.shards.identity import content_key
 from calibrant.workspace.live_history import largest_versions
 from calibrant.workspace.live_versions import (
     LEDGER,

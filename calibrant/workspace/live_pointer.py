@@ -1,6 +1,6 @@
 """Which release is live, and which were before it. Only `calibrant release` writes this."""
 
-from calibrant.artifacts import read_json, write_json
+from calibrant.io.artifacts import read_json, write_json
 from calibrant.workspace.live_versions import LIVE, tracked_file
 
 POINTER = LIVE / "release.json"

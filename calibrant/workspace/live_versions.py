@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any
 
 from ruamel.yaml import YAML, YAMLError
 
-from calibrant.artifacts import read_json, write_json
-from calibrant.atomic import replacing
 from calibrant.errors import InputError
-from calibrant.live.ledger import Ledger, staging
+from calibrant.io.artifacts import read_json, write_json
+from calibrant.io.atomic import replacing, staging
+from calibrant.live.ledger import Ledger
 from calibrant.progress import log
 from calibrant.workspace import history, live_history
 

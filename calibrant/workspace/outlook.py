@@ -37,10 +37,10 @@ class Outlook:
 
 def look_ahead(params: Params, due: set[str]) -> Outlook | None:
     """None if the cohort is neither on this machine nor ingested here."""
-    from calibrant.artifacts import read_parquet
     from calibrant.cohorts.holdout import hold_out, read_patients
     from calibrant.cohorts.patients import patient_keys
     from calibrant.cohorts.read import read_cohort
+    from calibrant.io.artifacts import read_parquet
 
     ingested, settings = Path("data/ingest/studies.parquet"), params.holdout
     if "ingest" not in due and ingested.exists():

@@ -6,8 +6,8 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
-from calibrant.atomic import replacing
 from calibrant.errors import InputError
+from calibrant.io.atomic import replacing
 from calibrant.limits import NESTING
 from calibrant.tasks.settings import Params
 from calibrant.tasks.settings.file import PARAMS, read_yaml, refuse_vast_yaml, validate, write_yaml

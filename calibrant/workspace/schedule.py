@@ -10,9 +10,9 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from cronsim import CronSim, CronSimError
 from filelock import FileLock, Timeout
 
-from calibrant.artifacts import read_json, write_json
-from calibrant.atomic import replacing
 from calibrant.errors import InputError
+from calibrant.io.artifacts import read_json, write_json
+from calibrant.io.atomic import replacing
 
 FOLDER = Path("data/.schedule")
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from calibrant.artifacts import read_json, write_json
-from calibrant.atomic import replacing
+from calibrant.io.artifacts import read_json, write_json
+from calibrant.io.atomic import replacing
 from calibrant.progress import log
 from calibrant.tasks.settings.file import PARAMS, read_yaml, write_yaml
 

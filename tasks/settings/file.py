@@ -9,8 +9,8 @@ from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError, events
 from ruamel.yaml.error import MarkedYAMLError
 
-from calibrant.atomic import replacing
 from calibrant.errors import InputError
+from calibrant.io.atomic import replacing
 from calibrant.limits import NESTING, YAML_VALUES
 from calibrant.tasks.settings import Params
 

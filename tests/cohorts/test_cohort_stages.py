@@ -9,11 +9,11 @@ import pytest
 from PIL import Image
 
 from calibrant import read_cohort
-from calibrant.artifacts import read_parquet, write_parquet
 from calibrant.cohorts import ingest as ingestion
 from calibrant.cohorts import store
 from calibrant.cohorts.images import load_image
 from calibrant.cohorts.store import open_images
+from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.tasks import demo, holdout, ingest
 from calibrant.tasks.settings.cohorts import Demo, Holdout, Ingest
 

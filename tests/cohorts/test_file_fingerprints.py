@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from calibrant import fingerprint as module
-from calibrant.fingerprint import fingerprint
+from calibrant.io import fingerprint as module
+from calibrant.io.fingerprint import fingerprint
 
 
 @pytest.fixture

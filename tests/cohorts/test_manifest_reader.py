@@ -7,7 +7,7 @@ import pytest
 from calibrant import read_cohort
 from calibrant.cohorts.read import fingerprint_cohort, index_cohort
 from calibrant.conditions import NEGATIVE, POSITIVE, UNCERTAIN
-from calibrant.tables.write import write_table
+from calibrant.io.tables.write import write_table
 
 MANIFEST = """image,report,patient,date,Edema
 a.png,Clear.,007,2024-01-25,0

@@ -9,7 +9,7 @@ from transformers import GPT2Config, GPT2LMHeadModel, VisionEncoderDecoderModel,
 
 from calibrant.models.finetuning.recipe import NewDecoder, NewEncoder, Recipe, Studies
 from calibrant.models.finetuning.scratch import learn_tokenizer
-from calibrant.models.generator import ReportGenerator
+from calibrant.models.vit_gpt2.generator import ReportGenerator
 from calibrant.models.vit_gpt2.network import Network
 from calibrant.models.vit_gpt2.preprocessing import Preprocessing
 

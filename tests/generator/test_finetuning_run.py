@@ -19,8 +19,8 @@ from calibrant.models.finetuning.learner import Learner
 from calibrant.models.finetuning.recipe import NewEncoder, split_patients
 from calibrant.models.finetuning.run import finetune
 from calibrant.models.finetuning.team import Team
-from calibrant.models.generator import ReportGenerator
 from calibrant.models.sampling.settings import Sampling
+from calibrant.models.vit_gpt2.generator import ReportGenerator
 from calibrant.models.vit_gpt2.network import Network
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

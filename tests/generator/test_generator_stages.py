@@ -11,9 +11,9 @@ import pytest
 import yaml
 
 import calibrant
-from calibrant.artifacts import read_parquet, write_parquet
 from calibrant.cohorts.store import write_images
-from calibrant.models.generator import ReportGenerator
+from calibrant.io.artifacts import read_parquet, write_parquet
+from calibrant.models.vit_gpt2.generator import ReportGenerator
 from calibrant.tasks import embed, finetune, generate, needs, nli
 from calibrant.tasks.settings import Params
 

@@ -15,9 +15,9 @@ from safetensors.torch import load_file, save_file
 
 import calibrant
 from calibrant.models.batching import BatchLimit
-from calibrant.models.generator import ReportGenerator
 from calibrant.models.sampling import sampler
 from calibrant.models.sampling.settings import Sampling
+from calibrant.models.vit_gpt2.generator import ReportGenerator
 from calibrant.models.vit_gpt2.preprocessing import Preprocessing
 
 

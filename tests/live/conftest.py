@@ -17,8 +17,8 @@ import pytest
 from calibrant.cli import main
 from calibrant.cohorts.demo import phantom, wording
 from calibrant.cohorts.demo.population import Population, visits
-from calibrant.live import inbox
-from calibrant.tables.read import read_table
+from calibrant.io.tables.read import read_table
+from calibrant.live.intake import inbox
 
 STAGES = [
     *("demo", "ingest", "holdout", "finetune", "labeler", "generate", "label", "needs", "nli"),

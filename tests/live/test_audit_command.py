@@ -3,13 +3,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from calibrant.artifacts import read_parquet
 from calibrant.cohorts.demo.phantom import Scanner
 from calibrant.cohorts.store import stream_images
+from calibrant.io.artifacts import read_parquet
+from calibrant.io.tables.read import read_table
 from calibrant.live import scoring
 from calibrant.live.reasons import Reason
 from calibrant.live.release import Release
-from calibrant.tables.read import read_table
 from calibrant.workspace import live, live_pointer, releases
 
 DIRE = "Severe cardiomegaly. There is perihilar edema. A nodule is seen. Apical pneumothorax."

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from calibrant.artifacts import read_json, write_json, write_parquet
 from calibrant.conditions import CONDITIONS
-from calibrant.live import clearing, inbox, ledger
+from calibrant.io.artifacts import read_json, write_json, write_parquet
+from calibrant.live import clearing, ledger
 from calibrant.live.audit import Audit, by_month
 from calibrant.live.index import open_index
+from calibrant.live.intake import inbox
 from calibrant.live.reasons import Reason
-from calibrant.live.rules import decide
-from calibrant.live.standing import standing_of
+from calibrant.live.rules import decide, standing_of
 from calibrant.report.audit import month_table, sentences
 from calibrant.workspace import live, live_pointer
 

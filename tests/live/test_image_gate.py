@@ -11,20 +11,19 @@ import pytest
 from PIL import Image, ImageOps
 from safetensors.numpy import load_file, save_file
 
-from calibrant.artifacts import read_parquet, write_parquet
 from calibrant.cohorts.dicom import mostly_dicom
 from calibrant.cohorts.holdout import _draw
 from calibrant.cohorts.images import load_image
 from calibrant.conformal import patients
+from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.live import freeze, recalibrate
-from calibrant.live.arrivals import Intake
-from calibrant.live.familiarity import ImageGate
-from calibrant.live.image_arrivals import image_arrivals
-from calibrant.live.inbox import Inbox
+from calibrant.live.image_gate import ImageGate, are_equalised, tones
+from calibrant.live.intake.arrivals import Intake
+from calibrant.live.intake.images import image_arrivals
+from calibrant.live.intake.inbox import Inbox
 from calibrant.live.reasons import Reason
 from calibrant.live.release import PROBES, Release
 from calibrant.live.scoring import pictures
-from calibrant.live.tones import are_equalised, tones
 from calibrant.workspace import live, live_pointer, releases
 from calibrant.workspace.live_versions import Versions
 

@@ -3,8 +3,8 @@ import zipfile
 import pytest
 
 from calibrant import limits
-from calibrant.artifacts import read_parquet
 from calibrant.errors import InputError
+from calibrant.io.artifacts import read_parquet
 from calibrant.workspace import live
 
 

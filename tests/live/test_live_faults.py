@@ -13,9 +13,10 @@ import pytest
 import torch
 from dvc.repo import Repo
 
-from calibrant.artifacts import read_parquet
 from calibrant.cli import main
-from calibrant.live import arrivals, scoring
+from calibrant.io.artifacts import read_parquet
+from calibrant.live import scoring
+from calibrant.live.intake import arrivals
 from calibrant.workspace import live, live_pointer, releases
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -7,7 +7,7 @@ from scipy import stats
 
 from calibrant.cohorts.images import load_image
 from calibrant.live import breach, drift
-from calibrant.live.familiarity import ImageGate
+from calibrant.live.image_gate import ImageGate
 from calibrant.live.repeats import error_interval
 
 

@@ -15,9 +15,10 @@ import torch
 import transformers
 
 from calibrant.alignment.criterion import Criterion, Reading
-from calibrant.artifacts import read_parquet
 from calibrant.conditions import CONDITIONS
-from calibrant.live import inbox, ledger, scoring
+from calibrant.io.artifacts import read_parquet
+from calibrant.live import ledger, scoring
+from calibrant.live.intake import inbox
 from calibrant.live.reasons import Reason
 from calibrant.live.release import Machine, Release
 from calibrant.workspace import live, live_pointer, releases

@@ -9,10 +9,11 @@ import pytest
 import torch
 
 from calibrant import certify_threshold
-from calibrant.artifacts import read_parquet
-from calibrant.live import familiarity, probes, scoring
+from calibrant.io.artifacts import read_parquet
+from calibrant.live import image_gate as familiarity
+from calibrant.live import probes, scoring
 from calibrant.live.release import Release, digest
-from calibrant.models import generator
+from calibrant.models.vit_gpt2 import generator
 from calibrant.workspace import live, live_pointer, releases
 from calibrant.workspace.params import change_params
 

@@ -9,13 +9,15 @@ import pytest
 from PIL import Image
 
 import calibrant as library
-from calibrant.artifacts import read_parquet
 from calibrant.cohorts.demo.population import Population
 from calibrant.cohorts.demo.write import write_demo
-from calibrant.live import image_arrivals, inbox, listing, scoring
+from calibrant.io.artifacts import read_parquet
+from calibrant.io.tables.read import read_table
+from calibrant.live import scoring
+from calibrant.live.intake import images as image_arrivals
+from calibrant.live.intake import inbox, listing
 from calibrant.live.reasons import Reason
 from calibrant.live.release import Release
-from calibrant.tables.read import read_table
 from calibrant.workspace import live
 
 

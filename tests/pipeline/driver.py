@@ -41,7 +41,7 @@ def environment(folder):
     return {
         **{name: value for name, value in os.environ.items() if not name.startswith(ours)},
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
-        "PYTHONPATH": str(folder),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")])),
         "CONNECTIONS": str(folder / "connections"),
         "TRANSCRIPT": str(folder / "transcript"),
         "GIT_CONFIG_GLOBAL": str(folder / "gitconfig"),

@@ -26,7 +26,7 @@ def assert_no_leak(workspace):
 
 
 def test_no_marker_leaves_the_data_even_when_stages_fail(finished, manifest, tmp_path):
-    from calibrant.artifacts import read_parquet
+    from calibrant.io.artifacts import read_parquet
 
     assert (
         read_parquet(finished / "data/select/decisions.parquet")["study_id"]

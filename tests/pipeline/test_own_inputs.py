@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from PIL import Image, ImageOps
 
-from calibrant.artifacts import read_parquet
+from calibrant.io.artifacts import read_parquet
 
 from .test_nothing_leaks import assert_no_leak
 

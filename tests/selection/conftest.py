@@ -13,8 +13,8 @@ import pyarrow as pa
 import pytest
 from scipy.special import expit
 
-from calibrant.artifacts import write_metrics, write_parquet
 from calibrant.conditions import CONDITIONS
+from calibrant.io.artifacts import write_metrics, write_parquet
 from calibrant.tasks.settings.file import read_yaml, validate
 
 STAGES = ("features", "split", "fit", "select", "study", "report")

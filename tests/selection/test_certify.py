@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binom
 
 from calibrant import certify_threshold
-from calibrant.conformal.certify import _evidence
+from calibrant.conformal.selection.certify import _evidence
 
 
 @pytest.mark.parametrize("rows", [21, 22, 50, 200])

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from calibrant.alignment.own_samples import import_samples, refuse_copied_references
-from calibrant.artifacts import read_parquet
+from calibrant.io.artifacts import read_parquet
 
 TABLE = pd.DataFrame(
     {

@@ -9,7 +9,7 @@ from scipy.special import expit
 from scipy.stats import false_discovery_control
 
 from calibrant import select
-from calibrant.conformal.selection_summary import outcome, shortfalls
+from calibrant.conformal.selection.summary import outcome, shortfalls
 
 
 def draw(rng, size, shift=0.5):

@@ -6,7 +6,7 @@ from scipy.special import expit
 
 from calibrant import certify_threshold, select
 from calibrant.cli import main
-from calibrant.tables.read import read_table
+from calibrant.io.tables.read import read_table
 
 
 def rows(size, seed):

@@ -7,8 +7,8 @@ import pytest
 from rouge_score.rouge_scorer import RougeScorer
 from sklearn.metrics import f1_score
 
-from calibrant.artifacts import read_parquet
 from calibrant.conditions import CONDITIONS
+from calibrant.io.artifacts import read_parquet
 
 
 def cells(page, first):

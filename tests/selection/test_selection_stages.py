@@ -12,8 +12,8 @@ from calibrant.alignment.criterion import Criterion
 from calibrant.alignment.scorer import Scorer
 from calibrant.alignment.splits import Shares
 from calibrant.alignment.study import Design, Recipe, draw_split, run_study, summarise
-from calibrant.artifacts import read_json, read_parquet, write_parquet
 from calibrant.conditions import CONDITIONS
+from calibrant.io.artifacts import read_json, read_parquet, write_parquet
 
 PAPER = {
     "criterion": {"miss_no_pathology": False, "invent_no_pathology": False, "min_agreement": 12},

@@ -11,9 +11,9 @@ from PIL import Image
 from calibrant.classification.examples import read_examples
 from calibrant.classification.label_names import output_columns
 from calibrant.classification.runs import classify, fit_classifier
-from calibrant.models.classifier import Resize
-from calibrant.models.classifier_sources import load_classifier
-from calibrant.models.classifier_training import Schedule
+from calibrant.models.classifier.network import Resize
+from calibrant.models.classifier.sources import load_classifier
+from calibrant.models.classifier.training import Schedule
 
 CPU = torch.device("cpu"), torch.float32
 SCHEDULE = Schedule(epochs=8, batch_size=8, learning_rate=0.03, shift=1, flip=True, seed=0)

@@ -11,7 +11,7 @@ import pytest
 from scipy.special import log_softmax, softmax
 
 from calibrant import PredictionSets
-from calibrant.conformal.coverage import calibration_error, measure
+from calibrant.conformal.sets.coverage import calibration_error, measure
 
 RECIPES = [
     {},

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from calibrant import PredictionSets
-from calibrant.conformal.partition import tuning_rows
+from calibrant.conformal.sets.partition import tuning_rows
 
 NEW = 200
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from calibrant import PredictionSets
-from calibrant.conformal.blocks import Block, Reading
-from calibrant.conformal.quantile import rows_needed, threshold, threshold_rank
-from calibrant.conformal.scores import PENALTIES, Score
+from calibrant.conformal.sets.blocks import Block, Reading
+from calibrant.conformal.sets.quantile import rows_needed, threshold, threshold_rank
+from calibrant.conformal.sets.scores import PENALTIES, Score
 
 SCORES = list(PENALTIES)
 

@@ -7,7 +7,7 @@ import pytest
 from calibrant import PredictionSets
 from calibrant.classification.logit_files import read_labelled
 from calibrant.cli import main
-from calibrant.tables.read import read_table
+from calibrant.io.tables.read import read_table
 
 NAMES = np.array(["cat", "dog", "=fox", "y"])
 

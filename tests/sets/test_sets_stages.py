@@ -11,9 +11,9 @@ import pytest
 from ruamel.yaml import YAML
 
 from calibrant import PredictionSets
-from calibrant.artifacts import read_parquet
 from calibrant.classification.summary import summarise
-from calibrant.conformal.sample import Sample
+from calibrant.conformal.sets.sample import Sample
+from calibrant.io.artifacts import read_parquet
 from calibrant.tasks import calibrate, digits, evaluate, logits, sets_report
 from calibrant.tasks.settings.sets import Sets
 

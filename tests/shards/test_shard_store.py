@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from calibrant.errors import InputError
+from calibrant.io.hashes import content_key, hash_model
 from calibrant.shards import store as store_module
-from calibrant.shards.identity import content_key, hash_model, job_identity
+from calibrant.shards.job import job_identity
 from calibrant.shards.run import compute
 
 
@@ -184,9 +185,9 @@ def test_a_model_is_known_by_its_content_and_not_its_place(tmp_path):
 
 def test_settings_code_and_libraries_each_change_the_identity():
     identities = {
-        job_identity({"seed": 0}, ["errors.py"]),
-        job_identity({"seed": 1}, ["errors.py"]),
-        job_identity({"seed": 0}, ["progress.py"]),
-        job_identity({"seed": 0}, ["errors.py"], ["numpy"]),
+        job_identity({"seed": 0}, "calibrant.errors"),
+        job_identity({"seed": 1}, "calibrant.errors"),
+        job_identity({"seed": 0}, "calibrant.progress"),
+        job_identity({"seed": 0}, "calibrant.errors", "numpy"),
     }
     assert len(identities) == 4

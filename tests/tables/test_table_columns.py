@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from calibrant.errors import InputError
-from calibrant.tables.columns import find_column, flags, numbers, require_column, texts
-from calibrant.tables.dates import dates
+from calibrant.io.tables.columns import find_column, flags, numbers, require_column, texts
+from calibrant.io.tables.dates import dates
 
 
 def column(*cells):

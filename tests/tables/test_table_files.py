@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from calibrant.errors import InputError
-from calibrant.tables.columns import texts
-from calibrant.tables.read import read_table
-from calibrant.tables.write import write_table
+from calibrant.io.tables.columns import texts
+from calibrant.io.tables.read import read_table
+from calibrant.io.tables.write import write_table
 
 CLEAN = 'id,score,note\n007,0.5,"café, noir"\n=1+1,1e-3,\n'
 CELLS = {"id": ["007", "=1+1"], "score": ["0.5", "1e-3"], "note": ["café, noir", ""]}
@@ -83,7 +83,7 @@ def test_a_broken_file_names_its_fault_and_no_cell(tmp_path, content, name, mess
 
 @pytest.mark.parametrize(("name", "pack"), [("t.csv", bytes), ("t.csv.gz", gzip.compress)])
 def test_text_past_the_limit_is_refused(tmp_path, monkeypatch, name, pack):
-    monkeypatch.setattr("calibrant.tables.read.MAX_TEXT_BYTES", 1 << 20)
+    monkeypatch.setattr("calibrant.io.tables.read.MAX_TEXT_BYTES", 1 << 20)
     with pytest.raises(InputError, match="save it as Parquet"):
         read_table(saved(tmp_path, pack(b"a,b\n" + b"1,2\n" * 300_000), name))
 

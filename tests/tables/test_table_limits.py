@@ -10,15 +10,15 @@ import pyarrow.parquet as pq
 import pytest
 
 from calibrant.errors import InputError
+from calibrant.io.tables.read import read_table
 from calibrant.limits import CELL_BYTES
-from calibrant.tables.read import read_table
 
 # The cap is on top of what the imports take, and is less than one copy of the largest input.
 READ_UNDER_A_CAP = """
 import resource, sys
 import psutil, python_calamine
 from calibrant.errors import InputError
-from calibrant.tables.read import read_table
+from calibrant.io.tables.read import read_table
 
 read_table(sys.argv[1])
 room = psutil.Process().memory_info().data + 90_000_000

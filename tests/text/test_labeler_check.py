@@ -9,12 +9,12 @@ from calibrant.cohorts.demo.wording import compose
 from calibrant.cohorts.labels import read_labels
 from calibrant.conditions import CONDITIONS, NEGATIVE, PATHOLOGIES, POSITIVE, UNCERTAIN, reported
 from calibrant.errors import InputError
+from calibrant.io.tables.read import read_table
 from calibrant.models.labeler import Labeler
-from calibrant.models.labeler_check import STATED_AND_DENIED, TEXTS, check_reading, misreadings
-from calibrant.models.labeler_sentences import split_sentences
-from calibrant.models.labeler_teaching import Teacher, borne_out
-from calibrant.models.labeler_training import Recipe, train_labeler, unlearned_conditions
-from calibrant.tables.read import read_table
+from calibrant.models.labeler.check import STATED_AND_DENIED, TEXTS, check_reading, misreadings
+from calibrant.models.labeler.sentences import split_sentences
+from calibrant.models.labeler.teaching import Teacher, borne_out
+from calibrant.models.labeler.training import Recipe, train_labeler, unlearned_conditions
 
 CPU = torch.device("cpu")
 CODES = {None: 0, 1: POSITIVE, 0: NEGATIVE, -1: UNCERTAIN}

@@ -8,9 +8,9 @@ import torch
 from transformers import AutoTokenizer
 
 from calibrant.errors import InputError
-from calibrant.models import labeler_folder
 from calibrant.models.labeler import Labeler
-from calibrant.models.labeler_folder import read_record, save_chexbert
+from calibrant.models.labeler import folder as labeler_folder
+from calibrant.models.labeler.folder import read_record, save_chexbert
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

@@ -10,10 +10,10 @@ import torch
 from calibrant.conditions import NEGATIVE, NOT_MENTIONED, POSITIVE, UNCERTAIN
 from calibrant.errors import InputError
 from calibrant.models.labeler import Labeler
-from calibrant.models.labeler_folder import save_trained
-from calibrant.models.labeler_sentences import report_log_likelihoods, split_sentences
-from calibrant.models.labeler_start import pretrained_start
-from calibrant.models.text_batches import own_tokenizer, pad
+from calibrant.models.labeler.folder import save_trained
+from calibrant.models.labeler.sentences import report_log_likelihoods, split_sentences
+from calibrant.models.labeler.start import pretrained_start
+from calibrant.models.text.batches import own_tokenizer, pad
 
 STRENGTH = [NOT_MENTIONED, NEGATIVE, UNCERTAIN, POSITIVE].index
 

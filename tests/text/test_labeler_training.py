@@ -9,12 +9,12 @@ from transformers import BertConfig
 
 from calibrant.conditions import CONDITIONS, NEGATIVE, NOT_MENTIONED, POSITIVE, UNCERTAIN
 from calibrant.errors import InputError
-from calibrant.models import labeler_training
 from calibrant.models.labeler import Labeler
-from calibrant.models.labeler_agreement import agreement
-from calibrant.models.labeler_folder import save_trained
-from calibrant.models.labeler_network import LabelerNetwork
-from calibrant.models.labeler_training import Recipe, train_labeler, unlearned_conditions
+from calibrant.models.labeler import training as labeler_training
+from calibrant.models.labeler.agreement import agreement
+from calibrant.models.labeler.folder import save_trained
+from calibrant.models.labeler.network import LabelerNetwork
+from calibrant.models.labeler.training import Recipe, train_labeler, unlearned_conditions
 
 CPU = torch.device("cpu")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

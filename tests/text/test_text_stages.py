@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from calibrant.artifacts import read_parquet, write_json, write_parquet
 from calibrant.conditions import CONDITIONS, POSITIVE
 from calibrant.errors import InputError
+from calibrant.io.artifacts import read_parquet, write_json, write_parquet
 from calibrant.models.labeler import Labeler
 from calibrant.models.nli import NliModel
-from calibrant.models.text_batches import TextRunner
+from calibrant.models.text.batches import TextRunner
 from calibrant.shards import text_jobs
 from calibrant.shards.entailment import NliJob
 from calibrant.tasks import label, labeler, nli

@@ -11,7 +11,7 @@ from calibrant.cohorts.demo import phantom, wording
 from calibrant.cohorts.demo.phantom import Scanner
 from calibrant.cohorts.demo.population import Population, Visit, visits
 from calibrant.conditions import CONDITIONS
-from calibrant.tables.write import write_table
+from calibrant.io.tables.write import write_table
 
 _VIEW_CODES = {"PA": "postero-anterior", "AP": "antero-posterior", "LATERAL": "lateral"}
 # Shares of a frontal image alone, of a frontal and a lateral, and of a lateral alone.

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from calibrant.errors import InputError
+from calibrant.io.hashes import content_key, hash_model
 from calibrant.models.finetuning.checkpoints import Checkpoints, History
 from calibrant.models.finetuning.learner import Learner
 from calibrant.models.finetuning.recipe import Recipe, Studies, split_patients
@@ -22,7 +23,7 @@ from calibrant.models.finetuning.team import Team, run_as_team
 from calibrant.models.hub import locate
 from calibrant.models.runtime import pick_device, pick_dtype
 from calibrant.progress import log, progress
-from calibrant.shards.identity import PACKAGE, content_key, hash_model, job_identity
+from calibrant.shards.job import job_identity
 
 SUMMARY = "summary.json"
 
@@ -144,6 +145,4 @@ def _identity(studies: Studies, recipe: Recipe, hardware: str) -> str:
     halves = {"encoder": recipe.encoder, "decoder": recipe.decoder}
     hashes = {k: hash_model(locate(half)) for k, half in halves.items() if isinstance(half, str)}
     settings = asdict(recipe) | hashes | {"studies": data.hexdigest(), "hardware": hardware}
-    packages = (PACKAGE / "models" / name for name in ("finetuning", "vit_gpt2"))
-    code = sorted(str(file.relative_to(PACKAGE)) for path in packages for file in path.glob("*.py"))
-    return job_identity(settings, code, ["torch", "transformers"])
+    return job_identity(settings, __name__, "torch", "transformers")

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from calibrant.models.generator import Generated, ReportGenerator, Sample
+from calibrant.io.hashes import hash_model
 from calibrant.models.runtime import pick_device, pick_dtype
 from calibrant.models.sampling.settings import Sampling
-from calibrant.shards.identity import PACKAGE, hash_model, job_identity
-from calibrant.shards.job import Work
+from calibrant.models.vit_gpt2.generator import Generated, ReportGenerator, Sample
+from calibrant.shards.job import Work, job_identity
 
 _CODE = ("generator.py", "dense.py", "sampling/*.py", "vit_gpt2/*.py")
 
@@ -33,9 +33,7 @@ class SamplingJob:
 
     def identity(self) -> str:
         settings = {"model": hash_model(self.folder), "precision": self.precision}
-        files = (file for pattern in _CODE for file in (PACKAGE / "models").glob(pattern))
-        code = sorted(str(file.relative_to(PACKAGE)) for file in files)
-        return job_identity(settings | asdict(self.sampling), code, ["torch", "transformers"])
+        return job_identity(settings | asdict(self.sampling), __name__, "torch", "transformers")
 
     def load(self) -> Work:
         generator = ReportGenerator.from_pretrained(self.folder, self.device, self.precision)

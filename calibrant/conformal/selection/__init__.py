@@ -1,0 +1,1 @@
+"""Conformal selection, and the certified threshold for streams."""

@@ -1,0 +1,66 @@
+"""ConfTS (arXiv 2402.04344): the temperature, and the score, that give the smallest sets.
+
+The paper descends a surrogate, for want of a gradient of the set size. One scalar needs none, so
+this searches the size itself; and on rows of its own, which keeps the guarantee.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from calibrant.conformal.sets.blocks import Block, Rows
+from calibrant.conformal.sets.scaling import TEMPERATURE_LIMITS, typical_gap
+from calibrant.conformal.sets.scores import Score, each_on
+
+# Powers of two of the typical gap between the top two logits, so that the search suits logits of
+# any scale. Sizes can have two dips (APS without empty sets), so a grid comes before the zoom.
+_OCTAVES = (-12, -9, -7, -6, -5, -4, -3, -2, -1, 0, 1, 3)
+_HALF_OCTAVES = (-5.5, -4.5, -3.5, -2.5, -1.5)
+_ZOOM = (0, -1 / 4, 1 / 4, -1 / 2, 1 / 2)
+
+# The size at one quantile is noisy. Sizes are averaged over these standard errors around it,
+# leaning upwards: a score whose sets swell just past the quantile is a bad bet.
+_BAND = np.array([-1.2, 0, 1.2, 2.4])
+
+
+def tune(scores: Sequence[Score], rows: Rows, labels: np.ndarray, alpha: float) -> Score:
+    """The best of `scores`, at its best temperature."""
+    gap = typical_gap(rows)
+    # RAPS's dip is narrow. Where it has no rival to fall back on, the grid is finer.
+    steps = _OCTAVES + (_HALF_OCTAVES if [score.name for score in scores] == ["raps"] else ())
+    # Among equal sizes the first wins, so the moderate temperatures go first.
+    octaves = sorted(steps, key=lambda octave: abs(octave + 2))
+    grid = [_at(score, gap * 2.0**octave) for octave in octaves for score in scores]
+    best = smallest(grid, rows, labels, alpha)
+    return smallest([_at(best, best.temperature * 2**step) for step in _ZOOM], rows, labels, alpha)
+
+
+def smallest(scores: Sequence[Score], rows: Rows, labels: np.ndarray, alpha: float) -> Score:
+    """The score whose sets are smallest at coverage 1 - alpha on these rows."""
+
+    def of_labels(block: Block) -> list[np.ndarray]:
+        return [scored.of_labels(labels[block.rows]) for scored in each_on(scores, block)]
+
+    ordered = np.sort(np.concatenate(rows.map(of_labels), axis=1))  # (scores, rows)
+    n_rows = ordered.shape[1]
+    error = math.sqrt(n_rows * alpha * (1 - alpha))
+    ranks = np.rint((n_rows + 1) * (1 - alpha) + error * _BAND).astype(int).clip(1, n_rows)
+
+    def count(block: Block) -> list[list[int]]:
+        return [
+            [int(np.count_nonzero(scored.sets(threshold))) for threshold in thresholds]
+            for scored, thresholds in zip(
+                each_on(scores, block), ordered[:, ranks - 1], strict=True
+            )
+        ]
+
+    log_sizes = np.log(np.sum(rows.map(count), axis=0) + 1).mean(axis=1)
+    # LAC is smallest for true probabilities: another score must beat it by more than noise.
+    log_sizes += [0 if score.name == "lac" else 0.1 / error for score in scores]
+    return scores[int(log_sizes.argmin())]
+
+
+def _at(score: Score, temperature: float) -> Score:
+    return replace(score, temperature=float(np.clip(temperature, *TEMPERATURE_LIMITS)))

@@ -1,0 +1,135 @@
+"""APS, RAPS, SAPS and LAC. The lower a class's score, the sooner it joins the set.
+
+Each is computed as an increasing function of the published score, chosen so that it doesn't
+saturate: the sets are those of exact arithmetic. Classes with equal logits share the last of
+their ranks, so they join a set together. Where sets may not be empty, the top class scores minus
+infinity, in calibration too: adding it to the sets afterwards would over-cover.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from calibrant.conformal.sets.blocks import TOP_GAP, Block, softmax_weights
+from calibrant.conformal.sets.tails import Positions, Tails
+
+# What a rank costs. RAPS's is the ConfTS paper's, with k_reg = 1.
+PENALTIES = {"lac": 0.0, "aps": 0.0, "raps": 0.001, "saps": 0.2}
+
+
+@dataclass(frozen=True)
+class Score:
+    name: str
+    temperature: float
+    penalty: float
+    allow_empty: bool
+
+    def on(self, block: Block) -> "LacScores | RankedScores":
+        return next(each_on([self], block))
+
+
+def each_on(scores: Iterable[Score], block: Block) -> Iterator["LacScores | RankedScores"]:
+    """Several scores of one block. Neighbours of equal temperature share their tails."""
+    tails = None
+    for score in scores:
+        if score.name == "lac":
+            yield LacScores(score, block)
+            continue
+        if tails is None or tails.temperature != score.temperature:
+            tails = Tails(block, score.temperature)
+        yield RankedScores(score, tails)
+
+
+class LacScores:
+    """1 - p (Sadinle et al., 2019), as -T log p. It needs no sorting."""
+
+    def __init__(self, score: Score, block: Block) -> None:
+        self.block, temperature = block, score.temperature
+        norm = np.einsum("ij->i", softmax_weights(block.gaps, temperature))
+        self.scores = block.gaps + (np.float32(temperature) * np.log(norm))[:, None]
+        if not score.allow_empty:
+            np.copyto(self.scores, -np.inf, where=block.gaps < TOP_GAP)
+            return
+        # A confident top class rounds to p = 1. Past one half, its log-odds keep the order.
+        others = block.gaps.copy()
+        others[block.index, block.top] = np.inf
+        second = others.min(axis=1)
+        rest = np.einsum("ij->i", softmax_weights(others - second[:, None], temperature))
+        odds = np.float32(temperature) * np.log(rest) - second
+        self.scores[block.index[odds < 0], block.top[odds < 0]] = odds[odds < 0]
+
+    def of_labels(self, labels: np.ndarray) -> np.ndarray:
+        return self.scores[self.block.index, labels].astype(np.float64)
+
+    def sets(self, threshold: float) -> np.ndarray:
+        return self.scores <= np.float32(threshold)
+
+    def of_all(self) -> np.ndarray:
+        return self.scores
+
+
+class RankedScores:
+    """The scores that rise along a row's order, so that a set is the row's first few classes."""
+
+    def __init__(self, score: Score, tails: Tails) -> None:
+        self.score, self.tails, self.block = score, tails, tails.block
+
+    def of_labels(self, labels: np.ndarray) -> np.ndarray:
+        block = self.block
+        chunks, offsets = np.divmod(block.ranks(labels) - 1, self.tails.width)
+        places = Positions(*(part[offsets, block.index] for part in self.tails.chunk(chunks)))
+        return self._at(places)
+
+    def sets(self, threshold: float) -> np.ndarray:
+        chunks = (self._heads <= threshold).sum(axis=0)
+        inside = (self._at(self.tails.chunk(chunks)) <= threshold).sum(axis=0)
+        return self.block.first(chunks * self.tails.width + inside)
+
+    def of_all(self) -> np.ndarray:
+        block, (n_rows, n_classes) = self.block, self.block.gaps.shape
+        chunks = (np.full(n_rows, chunk) for chunk in range(block.chunks.shape[1]))
+        by_rank = np.concatenate([self._at(self.tails.chunk(chunk)) for chunk in chunks])
+        by_rank = np.ascontiguousarray(by_rank[:n_classes].T)
+        ordered = block.ordered
+        by_rank[:, :-1][ordered[:, :-1] == ordered[:, 1:]] = np.inf  # ties take the last one's
+        by_rank = np.minimum.accumulate(by_rank[:, ::-1], axis=1)[:, ::-1]
+        scores = np.empty_like(by_rank)
+        np.put_along_axis(scores, block.gaps.argsort(axis=1), by_rank, axis=1)
+        return scores
+
+    @cached_property
+    def _heads(self) -> np.ndarray:
+        """The first score of every chunk but the first."""
+        return self._at(Positions(*(part[1:] for part in self.tails.heads)))
+
+    def _at(self, places: Positions) -> np.ndarray:
+        formula = {"aps": _aps, "raps": _raps, "saps": _saps}[self.score.name]
+        scores = formula(places, self.tails.log_norm, self.block.draws, self.score.penalty)
+        if not self.score.allow_empty:
+            scores[places.gaps < float(TOP_GAP) / self.score.temperature] = -np.inf
+        return scores
+
+
+def _aps(places: Positions, log_norm: np.ndarray, draws: np.ndarray, _: float) -> np.ndarray:
+    """The mass before the class plus u times its own (Romano et al., 2020), as -log(1 - that)."""
+    return places.gaps + log_norm - np.log(places.tails - draws)
+
+
+def _raps(places: Positions, log_norm: np.ndarray, draws: np.ndarray, cost: float) -> np.ndarray:
+    """APS + cost * (rank - 1) (Angelopoulos et al., 2021), in units of the cost.
+
+    That is rank - remaining mass / cost, but for a constant. A tiny remainder would vanish beside
+    the rank, so the fraction f of a unit is stretched to 1 / (1 - log f), which keeps its order.
+    """
+    log_units = -_aps(places, log_norm, draws, cost) - np.log(cost)
+    fraction, whole = np.modf(np.exp(np.maximum(log_units, -700)))
+    log_fraction = np.where(whole > 0, np.log(np.maximum(fraction, 1e-300)), log_units)
+    return places.ranks - whole - 1 / (1 - log_fraction)
+
+
+def _saps(places: Positions, log_norm: np.ndarray, draws: np.ndarray, cost: float) -> np.ndarray:
+    """The top probability, then a fixed cost per rank (Huang et al., 2024)."""
+    top = np.exp(-log_norm)
+    return np.where(places.ranks == 1, draws * top, top + (places.ranks - 2 + draws) * cost)

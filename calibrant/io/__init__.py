@@ -1,0 +1,1 @@
+"""Files: tables, artifacts and their versions, atomic writes and hashes."""

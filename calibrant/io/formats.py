@@ -1,0 +1,24 @@
+"""The version of every format that calibrant stores. Each older version is still read."""
+
+from calibrant.errors import InputError
+
+FORMATS = {
+    "artifact": 1,  # any Parquet or JSON file that is not named below
+    "classifier": 1,
+    "index": 1,
+    "labeler": 2,  # 2 reads sentence by sentence
+    "logits": 1,
+    "release": 3,  # 2 reads images and NLI pairs anew; 3 names its generator
+    "scorer": 3,  # 2 has the two-sided criterion; 3 names its annotator and criterion
+    "sets": 2,  # 2 limits each patient's rows
+    "store": 1,
+}
+
+
+def check_format(kind: str, version: int, name: object) -> int:
+    """Return `version`, if this calibrant can read it. `name` says which file has it."""
+    if version > FORMATS[kind]:
+        raise InputError(f"{name} is in format {version}, from a newer calibrant: upgrade.")
+    if version < 1:
+        raise InputError(f"{name} was not written by calibrant.")
+    return version

@@ -1,0 +1,1 @@
+"""What arrives in an inbox: images, samples and later reports."""

@@ -1,0 +1,109 @@
+"""Which files of a folder are new, and which of those are still being written."""
+
+import os
+import time
+from bisect import bisect
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from calibrant.errors import InputError
+from calibrant.io.fingerprint import walk
+from calibrant.io.tables.read import SUFFIXES, read_table
+from calibrant.live.index import Index
+
+SETTLE_SECONDS = 2.0
+PATIENCE_SECONDS = 12 * 3600  # after this, a file that stays broken is no copy in progress
+_ABSENT = "absent"
+
+
+@dataclass(frozen=True, order=True)
+class Entry:
+    name: str  # within the source
+    path: str
+
+    @property
+    def is_table(self) -> bool:
+        return self.name.lower().endswith(SUFFIXES) and not Path(self.name).name.startswith("~$")
+
+
+class Inbox:
+    """A file or a folder, of which only what has changed since it was dealt with is opened."""
+
+    def __init__(self, source: Path, index: Index, reread: bool = False) -> None:
+        if not source.exists():
+            raise InputError(f"{source} does not exist")
+        self.source = source
+        self.is_folder = source.is_dir()
+        self._database = index.database
+        self._stamps: dict[str, str] = {}
+        self.entries = sorted(
+            Entry(os.fsencode(name or source.name).decode(errors="replace"), path)
+            for name, path in walk(source)
+        )
+        self._reread = reread
+        self.new = [e for e in self.entries if not self.is_folder or self.needs(e.path)]
+        self.settle([entry.path for entry in self.new])
+
+    def settle(self, paths: list[str]) -> None:
+        """Give files written a moment ago the time to show that they are still growing."""
+        changes = (int(stamp.split()[0]) for stamp in map(self.stamp, paths) if stamp != _ABSENT)
+        age = time.time() - max(changes, default=0) / 1e9
+        time.sleep(min(max(SETTLE_SECONDS - age, 0), SETTLE_SECONDS))
+
+    def stamp(self, path: str) -> str:
+        """As it was when this run first looked."""
+        if path not in self._stamps:
+            self._stamps[path] = _stamp(path)
+        return self._stamps[path]
+
+    def is_changing(self, path: str) -> bool:
+        return self.stamp(path) != _stamp(path)
+
+    def needs(self, path: str) -> bool:
+        return self._reread or not self.is_done(path)
+
+    def is_done(self, path: str) -> bool:
+        return self._remembered(path, "done") == 1
+
+    def is_overdue(self, path: str) -> bool:
+        """Whether an earlier run, long ago, left it waiting just as it is now."""
+        since = self._remembered(path, "since")
+        return since is not None and time.time() - since >= PATIENCE_SECONDS
+
+    def remember(self, paths: list[str], done: bool) -> None:
+        """Call it with `done` only once the ledger has what came of these files."""
+        rows = ((os.fsencode(path), self.stamp(path), time.time(), done) for path in paths)
+        with self._database:
+            self._database.executemany(
+                """INSERT INTO files VALUES (?1, ?2, ?3, ?4) ON CONFLICT (path) DO UPDATE
+                   SET since = iif(stamp = ?2, since, ?3), stamp = ?2, done = ?4""",
+                rows,
+            )
+
+    def read_table(self, entry: Entry, expect: tuple[str, ...]) -> pd.DataFrame:
+        """A table in a folder may be named after a study, so messages give its place instead."""
+        if not self.is_folder:
+            return read_table(self.source, expect)
+        place = f"the folder's file number {bisect(self.entries, entry)} (by name)"
+        try:
+            table = read_table(entry.path, expect)
+        except InputError as error:
+            name = Path(entry.path).name
+            raise InputError(str(error).replace(entry.path, place).replace(name, place)) from None
+        table.attrs["name"] = place
+        return table
+
+    def _remembered(self, path: str, column: str) -> float | None:
+        query = f"SELECT {column} FROM files WHERE path = ? AND stamp = ?"
+        row = self._database.execute(query, (os.fsencode(path), self.stamp(path))).fetchone()
+        return row and row[0]
+
+
+def _stamp(path: str) -> str:
+    try:
+        status = os.stat(path)  # noqa: PTH116 (a Path costs more than the call)
+    except (OSError, ValueError):
+        return _ABSENT
+    return f"{status.st_ctime_ns} {status.st_mtime_ns} {status.st_size}"

@@ -1,0 +1,178 @@
+"""The image files of an inbox, with what manifests, folder names and DICOM headers say of them."""
+
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+import xxhash
+
+from calibrant.cohorts import dicom, manifest
+from calibrant.cohorts.mimic import Mimic
+from calibrant.cohorts.patients import PATIENT
+from calibrant.cohorts.studies import OTHER, UNKNOWN, UNSTATED
+from calibrant.cohorts.views import VIEW, VIEW_TAGS, header_rank, image_ranks
+from calibrant.errors import InputError
+from calibrant.io.tables.columns import find_column, require_column, table_name
+from calibrant.io.tables.dates import dates
+from calibrant.live.intake.inbox import Entry, Inbox
+from calibrant.live.reasons import Reason
+
+ACCESSION = ("accession_number", "accession")
+_EXPECTED = (*PATIENT, *manifest.STUDY, *manifest.IMAGE, *manifest.DATE, *VIEW)
+_PICTURES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".jp2", ".pgm")
+_DICOM = (".dcm", ".dicom")
+_NOT_IMAGES = ("SR", "PR", "KO", "DOC")  # modalities: reports, annotations and documents
+_TAGS = [
+    *("StudyInstanceUID", "PatientID", "AccessionNumber", "StudyDate"),
+    *(*VIEW_TAGS, *dicom.FITNESS_TAGS),
+]
+_MIMIC_PATH = re.compile(r"(?:.*/)?p(\d+)/s(\d+)/[^/]+")
+
+
+@dataclass(frozen=True)
+class ImageFile:
+    name: str
+    path: str
+    study_id: str = ""
+    patient_id: str = ""
+    day: str = ""  # as 2025-03-31
+    rank: int = UNSTATED
+    accession: str = ""
+    fault: str = ""
+    content: str = ""  # a hash, once the file has been opened
+    unfit: str = ""  # why its header rules it out, whatever its view
+
+    @property
+    def is_usable(self) -> bool:
+        return self.rank <= UNSTATED and not self.unfit
+
+    @property
+    def is_picture(self) -> bool:
+        return self.path.lower().endswith(_PICTURES)
+
+
+def list_images(inbox: Inbox) -> tuple[list[ImageFile], list[str]]:
+    """The files that may be new, none of them opened yet, and the tables that named them."""
+    mimic = Mimic.recognise((entry.name, entry.path) for entry in inbox.entries)
+    if inbox.is_folder and mimic and "metadata" in mimic.files:
+        return _of_mimic(mimic, inbox), []
+    listed: list[ImageFile] = []
+    tables = []
+    for entry in inbox.new:
+        if entry.is_table and inbox.is_changing(entry.path):
+            return [], []  # Its images would be taken for studies of unknown patients.
+        if entry.is_table and (rows := _of_manifest(entry, inbox)) is not None:
+            listed += rows
+            tables.append(entry.path)
+    has_manifest = tables or any(e.is_table and inbox.is_done(e.path) for e in inbox.entries)
+    named = {file.path for file in listed}
+    others = (entry for entry in inbox.new if not entry.is_table and entry.path not in named)
+    return listed + [_of_path(entry, bool(has_manifest)) for entry in others], tables
+
+
+def opened(file: ImageFile, bars_dicom: bool) -> ImageFile | None:
+    """With its content's hash and its header's say. None if it is no image and never will be."""
+    suffix = Path(file.path).suffix.lower()
+    try:
+        with Path(file.path).open("rb") as stream:
+            head = stream.read(132)
+            if not (dicom.is_dicom(head) or file.study_id or suffix in _PICTURES + _DICOM):
+                return None
+            digest = xxhash.xxh3_128(head)
+            while block := stream.read(1 << 20):
+                digest.update(block)
+    except (OSError, ValueError):
+        return file
+    file = replace(file, content=f"file:{digest.hexdigest()}")
+    if not dicom.is_dicom(head):
+        return file
+    tags = dicom.read_tags(file.path, _TAGS) or dict.fromkeys(_TAGS, "")
+    if tags["Modality"] in _NOT_IMAGES or Path(file.path).name.upper() == "DICOMDIR":
+        return None
+    day = re.fullmatch(r"(\d{4})\.?(0[1-9]|1[0-2])\.?([0-3]\d)", tags["StudyDate"].strip())
+    view = header_rank(tags)
+    patient_id = file.patient_id or tags["PatientID"].strip()
+    return replace(
+        file,
+        study_id=file.study_id or tags["StudyInstanceUID"].strip(),
+        patient_id=patient_id,
+        accession=file.accession or tags["AccessionNumber"].strip(),
+        day=file.day or ("-".join(day.groups()) if day else ""),
+        rank=view if view == OTHER or file.rank in (UNSTATED, UNKNOWN) else file.rank,
+        fault="" if patient_id else file.fault,
+        unfit=dicom.unfit_header(tags) or (Reason.PREPARED if bars_dicom else ""),
+    )
+
+
+def about_studies(table: pd.DataFrame) -> pd.DataFrame:
+    """Each row's patient_id, day, accession and fault, as far as the table gives them."""
+    manifest.refuse_rounded_ids(table)
+    date, patients = find_column(table, *manifest.DATE), manifest.cells(table, PATIENT)
+    lacking = (patients == "") & (find_column(table, *PATIENT) is not None)
+    about = {
+        "patient_id": patients,
+        "day": _days(dates(table, date)) if date else "",
+        "accession": manifest.cells(table, ACCESSION),
+        "fault": lacking.map({True: Reason.NO_PATIENT.value, False: ""}),
+    }
+    return pd.DataFrame(about)
+
+
+def _of_manifest(entry: Entry, inbox: Inbox) -> list[ImageFile] | None:
+    """None for a table in a folder that names no images."""
+    table = inbox.read_table(entry, _EXPECTED)
+    if inbox.is_folder and not find_column(table, *manifest.IMAGE):
+        return None
+    column, home = require_column(table, *manifest.IMAGE), Path(entry.path).parent
+    names = manifest.cells(table, manifest.IMAGE).str.replace("\\", "/")
+    # A DICOM header has its say once the file is opened.
+    pictures = names.where(names.str.lower().str.endswith(_PICTURES), "")
+    rows = about_studies(table).assign(
+        name=names,
+        path=[_locate(name or f"{Path(entry.path).name}/none", home) for name in names.tolist()],
+        study_id=manifest.cells(table, manifest.STUDY),
+        rank=image_ranks(table, pictures),
+    )
+    rows.loc[names == "", "rank"] = UNKNOWN
+    rows = rows[(rows["name"] != "") | (rows["study_id"] != "")]
+    if len(rows) and not inbox.is_folder and not any(map(os.path.isfile, rows["path"])):
+        raise InputError(
+            f"none of the files in column {column!r} of {table_name(table)} exists: give paths "
+            "relative to the manifest"
+        )
+    return _files(rows)
+
+
+def _locate(name: str, home: Path) -> str:
+    places = [os.path.normpath(folder / name) for folder in (home, home / "images")]
+    return next(filter(os.path.isfile, places), places[0])
+
+
+def _of_mimic(mimic: Mimic, inbox: Inbox) -> list[ImageFile]:
+    """The metadata table may list far more studies than were downloaded."""
+    images = mimic.images()
+    arrived = images["image"].isin([entry.path for entry in inbox.new])
+    images = images[images["study_id"].isin(images.loc[arrived, "study_id"])]
+    absent = f"{inbox.source}/" + images["name"]
+    rows = images[["name", "study_id", "patient_id", "rank"]].assign(
+        path=images["image"].where(images["image"] != "", absent), day=_days(images["date"])
+    )
+    return _files(rows)
+
+
+def _of_path(entry: Entry, has_manifest: bool) -> ImageFile:
+    name = entry.name
+    if match := _MIMIC_PATH.fullmatch(entry.path):
+        is_picture = name.lower().endswith(_PICTURES + _DICOM)
+        return ImageFile(name, entry.path, match[2] if is_picture else "", match[1])
+    return ImageFile(name, entry.path, fault=Reason.UNLISTED if has_manifest else "")
+
+
+def _files(rows: pd.DataFrame) -> list[ImageFile]:
+    return [ImageFile(**row) for row in rows.to_dict("records")]
+
+
+def _days(dates: pd.Series) -> pd.Series:
+    return pd.to_datetime(dates).dt.strftime("%Y-%m-%d").fillna("")

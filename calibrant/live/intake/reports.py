@@ -1,0 +1,176 @@
+"""Radiologists' reports of studies that were triaged: tables, text files, or a zip of them."""
+
+import zipfile
+import zlib
+from bisect import bisect
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+import pandas as pd
+from bs4 import UnicodeDammit
+
+from calibrant.cohorts import manifest
+from calibrant.cohorts.patients import PATIENT
+from calibrant.cohorts.report_files import read_report, read_zipped, zipped_reports
+from calibrant.cohorts.sections import Sections, join_sections, read_sections
+from calibrant.errors import InputError, describe
+from calibrant.io.hashes import content_key
+from calibrant.io.tables.columns import find_column, flags, numbers, require_column
+from calibrant.live.index import ID, OTHER_NAME, RESPELLED, Index
+from calibrant.live.intake.arrivals import keys_of
+from calibrant.live.intake.inbox import Entry, Inbox
+from calibrant.live.ledger import OUTCOMES
+from calibrant.live.marks import study_keys
+
+_NAMES = (*manifest.STUDY, *manifest.IMAGE)
+_WRITTEN = (*manifest.REPORT, *manifest.SECTIONS)
+
+Found = tuple[str, str, str, bool | None, bool]  # study, digest, report, verdict, only an addendum
+
+
+@dataclass
+class Reports:
+    """What an inbox adds to the ledger."""
+
+    index: Index
+    # By study: report, verdict (the team's own, or None) and digests. Of several
+    # reports of a study the last counts, and the digests keep the others from returning.
+    new: dict[str, dict] = field(default_factory=dict)
+    skipped: Counter[str] = field(default_factory=Counter)
+    finished: list[str] = field(default_factory=list)  # files with nothing more to give
+
+    def read(self, inbox: Inbox) -> None:
+        entries = [entry for entry in inbox.new if not inbox.is_changing(entry.path)]
+        texts = [entry for entry in entries if entry.name.lower().endswith(".txt")]
+        for entry, study in zip(texts, self._match_files(e.name for e in texts), strict=True):
+            if study:
+                self._take(self._read_file(entry, study), entry, inbox)
+        for entry in entries:
+            if entry.is_table:
+                self._take(self._read_table(entry, inbox), entry, inbox)
+            elif entry.name.lower().endswith(".zip"):
+                self._take(self._read_archive(entry), entry, inbox)
+            elif not inbox.is_folder and not texts:
+                raise InputError("reports come as a table, as .txt files, or as a zip of those.")
+
+    def _take(self, reader: Iterator[Found], entry: Entry, inbox: Inbox) -> None:
+        """All of a file's reports or none. A folder's bad file is named until it is mended."""
+        before = self.skipped.copy()
+        try:
+            found = list(reader)
+        except (InputError, OSError) as error:
+            if not inbox.is_folder:
+                raise
+            # A file may be named after a patient, so the message gives its place instead.
+            place = f"the folder's file number {bisect(inbox.entries, entry)} (by name)"
+            cause = describe(error).rstrip(".")
+            self.skipped = before + Counter([cause if place in cause else f"{place}: {cause}"])
+            return
+        for report in found:
+            self._add(*report)
+        if self.skipped["unmatched"] == before["unmatched"]:  # or its studies may yet be triaged
+            self.finished.append(entry.path)
+
+    def _read_file(self, entry: Entry, study: str) -> Iterator[Found]:
+        yield from self._read_text(study, read_report(entry.path))
+
+    def _read_table(self, entry: Entry, inbox: Inbox) -> Iterator[Found]:
+        table = inbox.read_table(entry, (*_NAMES, *_WRITTEN, *PATIENT, "aligned"))
+        judged = find_column(table, "aligned")
+        if not judged and not find_column(table, *_WRITTEN):
+            if inbox.is_folder and len(inbox.entries) > 1:
+                self.skipped["tables without reports"] += 1
+                return
+            require_column(table, *_WRITTEN)
+        require_column(table, *_NAMES)
+        manifest.refuse_rounded_ids(table)
+        names = manifest.cells(table, _NAMES).str.replace("\\", "/")
+        studies = self._match(names, manifest.cells(table, PATIENT))
+        table, studies = table[studies != ""], studies[studies != ""]
+        verdicts = _verdicts(table, judged, studies) if judged else pd.Series(None, table.index)
+        parts = [manifest.cells(table, [name]).tolist() for name in _WRITTEN]
+        digests = pd.Series(
+            [_digest(*cells) for cells in zip(*parts, map(str, verdicts), strict=True)],
+            table.index,
+        )
+        unseen = [not self.index.has_report(*pair) for pair in zip(studies, digests, strict=True)]
+        fresh = table.loc[unseen]
+        texts = manifest.report_texts(fresh) if find_column(table, *_WRITTEN) else None
+        for row, whole in manifest.cells(fresh, manifest.REPORT).items():
+            text = "" if texts is None else texts[row]
+            amends = _is_addendum(read_sections(whole))
+            yield studies[row], digests[row], text, verdicts[row], amends
+
+    def _read_archive(self, entry: Entry) -> Iterator[Found]:
+        try:
+            with zipfile.ZipFile(entry.path) as archive:
+                members = zipped_reports(archive)
+                studies = self._match_files(member.filename for member in members)
+                for member, study in zip(members, studies, strict=True):
+                    if study:
+                        yield from self._read_text(study, read_zipped(archive, member))
+        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, UnicodeError):
+            raise InputError("a zip file of reports is damaged or cut off") from None
+
+    def _match_files(self, names: Iterable[str]) -> pd.Series:
+        stems = pd.Series([PurePosixPath(name).stem for name in names], dtype="str")
+        return self._match(stems, stems.str[:0])
+
+    def _match(self, names: pd.Series, patient_ids: pd.Series) -> pd.Series:
+        """For each name, the one decided study that answers to it, or ""."""
+        studies, named = [], self.index.named
+        rows = zip(names.tolist(), study_keys(names).tolist(), keys_of(patient_ids), strict=True)
+        for name, key, patient in rows:
+            found = named(name, [ID, OTHER_NAME], patient) or named(key, [RESPELLED], patient)
+            if len(found) != 1:
+                self.skipped["ambiguous" if found else "unmatched"] += 1
+            studies.append(found[0] if len(found) == 1 else "")
+        return pd.Series(studies, names.index, "str")
+
+    def _read_text(self, study: str, content: bytes) -> Iterator[Found]:
+        if not self.index.has_report(study, digest := _digest(content)):
+            text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+            sections = read_sections(text or "")
+            yield study, digest, sections.reference, None, _is_addendum(sections)
+
+    def _add(
+        self, study: str, digest: str, report: str, verdict: bool | None, amends: bool
+    ) -> None:
+        verdict = None if pd.isna(verdict) else verdict
+        if not report and verdict is None:
+            self.skipped["empty"] += 1
+            return
+        earlier = self.new.get(study, {"report": "", "verdict": None, "digests": []})
+        if amends:
+            report = join_sections(earlier["report"] or self._recorded(study), report)
+        self.new[study] = {
+            "report": report or earlier["report"],
+            "verdict": earlier["verdict"] if verdict is None else bool(verdict),
+            "digests": [*earlier["digests"], digest],
+        }
+
+    def _recorded(self, study: str) -> str:
+        known = self.index.look_up("study_id, report_batch", [study]).dropna()
+        if known.empty:
+            return ""
+        return str(self.index.stored(OUTCOMES, known, "report_batch")["report"].iloc[0])
+
+
+def _is_addendum(sections: Sections) -> bool:
+    """Alone, it adds to the study's report, where anything else replaces it."""
+    return bool(sections.addenda) and not (sections.findings or sections.impression)
+
+
+def _verdicts(table: pd.DataFrame, column: str, studies: pd.Series) -> pd.Series:
+    """Each row gets its study's first verdict, which is about the draft, as at calibration."""
+    given = table[manifest.cells(table, [column]) != ""]
+    if order := find_column(given, "sample"):
+        given = given.iloc[numbers(given, [order])[:, 0].argsort(kind="stable")]
+    verdicts = pd.Series(flags(given, column), given.index, object)
+    return studies.map(verdicts.groupby(studies[given.index]).first())
+
+
+def _digest(*parts: str | bytes) -> str:
+    return content_key(*parts).hex()
