@@ -11,6 +11,7 @@ from calibrant.tasks.settings import Params
 
 TRAINING = Path("data/holdout/training")
 FOLDER = Path("data/finetune")
+TRAINING_VERSION = 1  # Raise it when training gives other weights: only that retrains.
 
 
 def run(params: Params) -> None:

@@ -12,6 +12,7 @@ from calibrant.tasks.settings import Params
 
 TRAINING = Path("data/holdout/training/studies.parquet")
 OUT = Path("data/labeler")
+TRAINING_VERSION = 1  # Raise it when training gives other weights: only that retrains.
 
 
 def run(params: Params) -> None:
