@@ -10,8 +10,8 @@ from calibrant.alignment.gates import MAX_REPETITION, gate
 from calibrant.alignment.lexical import words
 from calibrant.alignment.predictors import fit_predictor
 from calibrant.alignment.splits import half_of_patients
+from calibrant.conformal.inputs import as_codes, as_flags, as_level, as_patients
 from calibrant.conformal.selection.bh import Selection, select
-from calibrant.conformal.selection.inputs import as_codes, as_flags, as_level, as_patients
 from calibrant.errors import InputError
 
 

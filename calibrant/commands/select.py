@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from calibrant.alignment.own_columns import PATIENT, Columns
     from calibrant.alignment.own_tables import Options, select_rows
-    from calibrant.conformal.selection.inputs import as_level
+    from calibrant.conformal.inputs import as_level
     from calibrant.io.tables.read import read_table
     from calibrant.io.tables.write import output_format, write_table
 

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.conformal.patients import earlier_studies, study_limit
-from calibrant.conformal.selection.inputs import (
+from calibrant.conformal.inputs import (
     as_codes,
     as_counts,
     as_flags,
@@ -20,6 +19,7 @@ from calibrant.conformal.selection.inputs import (
     as_scores,
     rows_by_stratum,
 )
+from calibrant.conformal.patients import earlier_studies, study_limit
 from calibrant.errors import InputError
 
 

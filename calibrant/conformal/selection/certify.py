@@ -7,8 +7,7 @@ from typing import Any, overload
 import numpy as np
 from scipy.special import betainc
 
-from calibrant.conformal.patients import earlier_studies
-from calibrant.conformal.selection.inputs import (
+from calibrant.conformal.inputs import (
     as_flags,
     as_level,
     as_limit,
@@ -16,6 +15,7 @@ from calibrant.conformal.selection.inputs import (
     as_scores,
     rows_by_stratum,
 )
+from calibrant.conformal.patients import earlier_studies
 from calibrant.errors import InputError
 
 STEP = 1.03  # each threshold passes this many times the rows of the one before
