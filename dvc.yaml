@@ -277,12 +277,29 @@ stages:
     outs:
       - data/digits
 
+  classifier:
+    foreach: ${sets.runs}
+    do:
+      desc: Train a run's classifier, if it asks for that.
+      cmd: python -m calibrant.tasks classifier@${key}
+      deps:
+        - ${item.data}
+      params:
+        - seed
+        - compute.precision
+        - sets.runs.${key}
+        - fingerprints.yaml:
+            - classifier_${key}
+      outs:
+        - data/classifier/${key}
+
   logits:
     foreach: ${sets.runs}
     do:
-      desc: Read a run's logits, or compute them, after training its classifier if it asks for that.
+      desc: Read a run's logits, or compute them.
       cmd: python -m calibrant.tasks logits@${key}
       deps:
+        - data/classifier/${key}
         - ${item.data}
       params:
         - seed

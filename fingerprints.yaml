@@ -7,4 +7,5 @@ generate: {}
 label: {}
 nli:
   cross-encoder/nli-deberta-v3-xsmall: revision a150876415327c80daeff35ca6f68f5ed8cf5c24
+classifier_digits: {}
 logits_digits: {}

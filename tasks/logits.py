@@ -1,5 +1,6 @@
 """One run's logits: read from its file, or computed from its images."""
 
+import shutil
 from pathlib import Path
 
 from calibrant.classification.examples import read_examples
@@ -7,6 +8,7 @@ from calibrant.classification.logit_files import read_labelled
 from calibrant.classification.stored import LOGITS, SHIFTED, write_sample
 from calibrant.errors import InputError
 from calibrant.io.artifacts import write_json
+from calibrant.tasks.classifier import FOLDER, WEIGHTS, starting_classifier
 from calibrant.tasks.settings import Params
 
 
@@ -31,20 +33,17 @@ def _from_images(params: Params, name: str, out: Path) -> dict[str, int]:
     shifted = read_examples(Path(entry.shifted))[1].apart_from(training) if entry.shifted else None
 
     # Imported here, so that a file of logits doesn't wait for torch.
-    from calibrant.classification.runs import classify, fit_classifier
-    from calibrant.models.classifier.network import Resize
-    from calibrant.models.classifier.sources import load_classifier
-    from calibrant.models.classifier.training import Schedule
+    from calibrant.classification.runs import classify
+    from calibrant.models.classifier.sources import load_weights
     from calibrant.models.runtime import pick_device, pick_dtype
 
     device = pick_device(params.compute.device)
     dtype = pick_dtype(device, params.compute.precision)
-    resize = Resize(**entry.resize.model_dump()) if entry.resize else None
-    classifier = load_classifier(str(entry.model), entry.weights, resize, params.seed)
+    classifier = starting_classifier(entry, params.seed)
     if entry.train:
-        schedule = Schedule(**entry.train.model_dump(exclude={"share"}), seed=params.seed)
-        classifier = fit_classifier(classifier, training, held_out, schedule, device, dtype)
-        classifier.save(out / "classifier.safetensors")
+        load_weights(classifier, FOLDER / name / WEIGHTS, str(entry.model))
+        out.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(FOLDER / name / WEIGHTS, out / WEIGHTS)
     sample, left_out = classify(classifier, held_out, device, dtype)
     write_sample(sample, out / LOGITS)
     if shifted is not None:

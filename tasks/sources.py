@@ -55,6 +55,10 @@ def sources(params: Params) -> dict[str, Sources]:
         "generate": Sources(given("generate.samples")),
         "label": Sources(given("labeler.checkpoint"), chexbert=chexbert),
         "nli": Sources(models=given("nli.model") if params.nli_model else {}),
+        **{
+            f"classifier@{name}": _of_run(name, _without_shifted(run)) if run.train else Sources()
+            for name, run in params.sets.runs.items()
+        },
         **{f"logits@{name}": _of_run(name, run) for name, run in params.sets.runs.items()},
     }
 
@@ -109,6 +113,10 @@ def _pin(name: str, ask_hub: bool) -> str | None:
     return commit and hub.PIN + commit
 
 
+def _without_shifted(run: Run) -> Run:
+    return run.model_copy(update={"shifted": None})
+
+
 def _of_run(name: str, run: Run) -> Sources:
     files, models, key = {}, {}, f"sets.runs.{name}"
     if run.shifted and not Path(run.shifted).is_relative_to(run.data):
@@ -127,8 +135,11 @@ def _hash(params: Params, stage: str, given: Sources) -> dict[str, str | None]:
     """By path as params.yaml spells it; None for what is absent, as a name on the hub is."""
     paths = {name: Path(name).expanduser() for name in (given.files | given.models).values()}
     present = {name: [path] if path.exists() else [] for name, path in paths.items()}
-    if stage.startswith("logits@"):
-        present |= _listed_images(params.sets.runs[stage.partition("@")[2]])
+    kind, _, key = stage.partition("@")
+    if kind == "logits":
+        present |= _listed_images(params.sets.runs[key])
+    elif kind == "classifier" and params.sets.runs[key].train:
+        present |= _listed_images(_without_shifted(params.sets.runs[key]))
     hashes: dict[str, str | None] = dict.fromkeys([*present, *(["cohort"] if given.cohort else [])])
     if any(present.values()):
         from calibrant.io.fingerprint import fingerprint

@@ -38,7 +38,7 @@ def make_plan(params: Params, names: list[str], download: bool = False) -> Plan:
     """With `download`, the models that are due are fetched now, and so can all be checked."""
     problems: dict[str, list[str]] = {name: [] for name in names}
     for reader in sources(params):
-        name = "sets" if reader.startswith("logits@") else "reports"
+        name = "sets" if "@" in reader else "reports"
         if name in names:
             problems[name] += _faults(record_fingerprints, params, [reader])
     plan = Plan(params, read_flows(names), problems)

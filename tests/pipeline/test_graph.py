@@ -48,7 +48,9 @@ def test_stages_with_outside_inputs_depend_on_their_fingerprints():
         if isinstance(entry, dict)
     }
     outside = [stage.replace("@digits", "") for stage in sources(load_params(ROOT / "params.yaml"))]
-    assert keys == {name: ["logits_${key}" if name == "logits" else name] for name in outside}
+    assert keys == {
+        name: [f"{name}_${{key}}" if name in ("classifier", "logits") else name] for name in outside
+    }
 
 
 def test_only_flows_and_workspace_commands_know_prefect_or_dvc():

@@ -9,7 +9,7 @@ import pytest
 
 from .test_graph import STAGES
 
-FOREACH = ("logits", "calibrate", "evaluate")
+FOREACH = ("classifier", "logits", "calibrate", "evaluate")
 EVERY_STAGE = {f"{name}@digits" if name in FOREACH else name for name in STAGES}
 
 

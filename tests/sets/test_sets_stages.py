@@ -14,7 +14,7 @@ from calibrant import PredictionSets
 from calibrant.classification.summary import summarise
 from calibrant.conformal.sets.sample import Sample
 from calibrant.io.artifacts import read_parquet
-from calibrant.tasks import calibrate, digits, evaluate, logits, sets_report
+from calibrant.tasks import calibrate, classifier, digits, evaluate, logits, sets_report
 from calibrant.tasks.settings.sets import Sets
 
 ROOT = Path(__file__).parents[2]
@@ -28,7 +28,7 @@ def settings(path=ROOT / "params.yaml", **changes):
 
 def run_flow(params):
     for name in params.sets.runs:
-        for stage in (logits, calibrate, evaluate):
+        for stage in (classifier, logits, calibrate, evaluate):
             stage.run(params, name)
     sets_report.run(params)
 
@@ -87,7 +87,7 @@ def test_artifacts_repeat_to_the_byte_and_hold_no_id(flow):
     assert not any(b"SECRET" in content for content in before.values())
     with contextlib.chdir(folder):
         digits.run(params)
-        for stage in (logits, calibrate, evaluate):
+        for stage in (classifier, logits, calibrate, evaluate):
             stage.run(params, "digits")
         sets_report.run(params)
     assert contents(folder / "data") == before
@@ -130,8 +130,9 @@ def test_a_run_names_its_classes_and_limits_a_frequent_patient(generate, tmp_pat
     assert "9 of 109 test rows come after their patient's first 1," in said
 
 
-def test_the_logits_stage_ignores_alpha():
-    stage = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]["logits"]["do"]
+@pytest.mark.parametrize("name", ["classifier", "logits"])
+def test_the_stages_that_run_a_network_ignore_alpha(name):
+    stage = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"][name]["do"]
     keys = [key for key in stage["params"] if isinstance(key, str) and key.startswith("sets")]
     assert keys == ["sets.runs.${key}"]
 

@@ -14,10 +14,10 @@ from PIL import Image, ImageOps
 from torch import nn
 
 from calibrant.errors import InputError
+from calibrant.io.formats import FORMATS
 from calibrant.models.batching import BatchLimit
 from calibrant.progress import progress
 
-WEIGHTS_FORMAT = 1
 _BATCH = {"cpu": 16, "cuda": 256}
 _IMAGES_AT_A_TIME = 256
 
@@ -130,7 +130,7 @@ class Classifier:
         from safetensors.torch import save_file
 
         resize = vars(self.preprocess) if isinstance(self.preprocess, Resize) else None
-        about = {"format": WEIGHTS_FORMAT, "classes": self.classes, "resize": resize}
+        about = {"format": FORMATS["classifier"], "classes": self.classes, "resize": resize}
         state = {key: value.cpu().contiguous() for key, value in self.network.state_dict().items()}
         state["trained_on"] = torch.from_numpy(self.trained_on)
         path.parent.mkdir(parents=True, exist_ok=True)

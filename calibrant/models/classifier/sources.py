@@ -9,7 +9,8 @@ import torch
 from torch import nn
 
 from calibrant.errors import InputError, TransientError
-from calibrant.models.classifier.network import WEIGHTS_FORMAT, Classifier, Resize
+from calibrant.io.formats import check_format
+from calibrant.models.classifier.network import Classifier, Resize
 from calibrant.models.hub import locate
 
 TORCHVISION, SMALL, RANDOM = "torchvision/", "small", "random"
@@ -45,6 +46,11 @@ def load_classifier(
     if state:
         _load_state(classifier, state, about, model)
     return classifier
+
+
+def load_weights(classifier: Classifier, path: Path, model: str) -> None:
+    """Give the classifier the weights and classes in a file, and keep its preprocessing."""
+    _load_state(classifier, *_read_weights(path), model)
 
 
 def _small_network() -> nn.Module:
@@ -151,8 +157,7 @@ def _read_weights(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
         state = {key.removeprefix("module."): value for key, value in state.items()}
     except Exception:
         raise InputError(f"{path} is damaged, or is not a state dict of plain tensors.") from None
-    if about.get("format", WEIGHTS_FORMAT) > WEIGHTS_FORMAT:
-        raise InputError(f"{path} is from a newer calibrant: upgrade.")
+    check_format("classifier", about.get("format", 1), path)
     return state, about
 
 
