@@ -22,7 +22,8 @@ from calibrant.live.breach import is_breach, log_evidence
 from calibrant.live.drift import Scores, find_shift
 from calibrant.live.image_gate import ImageGate
 from calibrant.live.release import Release
-from calibrant.workspace import live_pointer, releases
+from calibrant.workspace import releases
+from calibrant.workspace.versions import live_release
 
 ALPHA = 0.2
 
@@ -154,7 +155,7 @@ def gates(data: Path, workspace: Path | None, rng: np.random.Generator) -> None:
     if workspace:
         print("\nImages barred by the demo's release")
         with chdir(workspace):
-            release = Release.open((releases.FOLDER / str(live_pointer.live())).absolute())
+            release = Release.open((releases.FOLDER / str(live_release())).absolute())
         side, some = release.settings.image_size, list(visits(Population(100, seed=1)))
         laterals = [phantom.lateral(one, phantom.Scanner()).resize((side, side)) for one in some]
         show(

@@ -24,7 +24,8 @@ from calibrant.live.ledger import Ledger
 from calibrant.live.release import Machine, Release
 from calibrant.live.triage import Triage
 from calibrant.report.audit import month_table
-from calibrant.workspace import live_pointer, releases
+from calibrant.workspace import releases
+from calibrant.workspace.versions import live_release
 
 START, CHANGE, END = (datetime.date(2026, month, 1) for month in (1, 4, 7))
 CHANGES = {"scanner": (Scanner(gamma=1.6), 1.0), "prevalence": (Scanner(), 3.0)}
@@ -76,7 +77,7 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=5, help="days between looks")
     args = parser.parse_args()
     with chdir(args.workspace):
-        release = Release.open((releases.FOLDER / str(live_pointer.live())).absolute())
+        release = Release.open((releases.FOLDER / str(live_release())).absolute())
     before = range(0, (CHANGE - START).days, args.every)
     after = range(before.stop, (END - START).days, args.every)
     with tempfile.TemporaryDirectory() as name:

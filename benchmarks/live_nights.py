@@ -27,7 +27,8 @@ from calibrant.live.probes import check_probes
 from calibrant.live.release import Machine, Release
 from calibrant.live.scoring import Models
 from calibrant.live.triage import Triage
-from calibrant.workspace import live_pointer, releases
+from calibrant.workspace import releases
+from calibrant.workspace.versions import live_release
 
 
 def arrive(folder: Path, count: int, seed: int) -> None:
@@ -72,7 +73,7 @@ def main() -> None:
     parser.add_argument("--history", type=int, default=20_000)
     args = parser.parse_args()
     with chdir(args.workspace):
-        release = Release.open((releases.FOLDER / str(live_pointer.live())).absolute())
+        release = Release.open((releases.FOLDER / str(live_release())).absolute())
     inbox.SETTLE_SECONDS = 0
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

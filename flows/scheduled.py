@@ -18,8 +18,7 @@ from calibrant.flows.pipeline import run_flows
 from calibrant.progress import log
 from calibrant.tasks.settings.file import load_params
 from calibrant.tasks.sources import FINGERPRINTS
-from calibrant.workspace import checks, graph, history, live, live_history, root, schedule
-from calibrant.workspace.live_versions import LEDGER_POINTERS
+from calibrant.workspace import checks, graph, history, ledger, live, root, schedule
 
 WORKSPACE = "CALIBRANT_WORKSPACE"
 _BACKOFF = (1, 4, 16)  # multiples of the job's retry delay
@@ -117,8 +116,7 @@ def _run_triage(job: schedule.Job) -> str:
 
 def _run_live(command: Callable[[Path], Mapping[str, Any]], job: schedule.Job) -> str:
     aggregates = command(Path(str(job.source)))
-    history.commit(live.TRACKED, f"Record a scheduled {job.name}")
-    live_history.keep_newest(LEDGER_POINTERS)
+    ledger.commit(f"Record a scheduled {job.name}")
     if aggregates.get("pushed") is False:
         raise OSError(errno.EAGAIN, "The results are not on the remote")
     return "\n".join(f"{name}: {value}" for name, value in aggregates.items())

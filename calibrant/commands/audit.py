@@ -28,12 +28,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     telemetry.turn_off()
     from calibrant.report.audit import month_table, sentences
-    from calibrant.workspace import live, live_versions, releases, root
+    from calibrant.workspace import ledger, live, releases, root
 
     reports = args.reports.absolute()
     with root.enter() as workspace:
         done, months = live.audit_by_month(reports)
-        live_versions.commit("Record an audit")
+        ledger.try_commit("Record an audit")
         print(f"{done['new reports']:,} new reports.")
         for name, count in done.items():
             if count and name.startswith("skipped, "):

@@ -35,24 +35,24 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     telemetry.turn_off()
-    from calibrant.workspace import live, live_ledger, live_pointer, releases, root
-    from calibrant.workspace.live_versions import Versions, commit
+    from calibrant.workspace import ledger, live, releases, root
+    from calibrant.workspace.versions import Versions, promoted_releases, write_promoted
 
     if args.promote is not None and (
         args.rollback or args.list or args.lift_hold or (args.promote and args.recalibrate)
     ):
         raise InputError("--promote RELEASE stands alone; --promote goes only with --recalibrate.")
     with root.enter():
-        versions, promoted = Versions(), live_pointer.promoted()
+        versions, promoted = Versions(), promoted_releases()
         if args.list:
             for name in releases.names():
                 print(f"{name}{'  live' if name in promoted[-1:] else ''}")
             return
-        live_ledger.restore(versions)
+        ledger.restore(versions)
         if args.lift_hold:
             live.lift_hold(versions)
             versions.push()
-            commit(f"Lift the hold on release {promoted[-1]}")
+            ledger.try_commit(f"Lift the hold on release {promoted[-1]}")
             print(f"The hold on release {promoted[-1]} is lifted, and the ledger records that.")
             return
         if args.rollback:
@@ -71,15 +71,15 @@ def run(args: Namespace) -> None:
             releases.check(name, versions)
         if (args.promote is not None or not promoted) and name not in promoted[-1:]:
             promoted.append(name)
-        live_pointer.write(promoted)
+        write_promoted(promoted)
         versions.push()
-        commit(f"Record release {name}, with {promoted[-1]} live")
+        ledger.try_commit(f"Record release {name}, with {promoted[-1]} live")
 
         release = releases.obtain(name, versions)
         print(f"Release {name} is from {release.origin}. {release.promise()}")
         if caveat := release.caveat():
             print(caveat)
         if name == promoted[-1]:
-            print(live.suspension() or "It is live.")
+            print(ledger.suspension() or "It is live.")
         else:
             print(f"{promoted[-1]} is still live. To change: calibrant release --promote {name}")

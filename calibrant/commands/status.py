@@ -20,9 +20,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     """It answers while a run is going: only fetching the ledger takes a turn in the workspace."""
     telemetry.turn_off()
-    from calibrant.workspace import live_ledger, root, schedule
-    from calibrant.workspace.live import suspension
-    from calibrant.workspace.live_versions import Versions
+    from calibrant.workspace import ledger, root, schedule
+    from calibrant.workspace.versions import Versions
 
     os.chdir(root.find())
     healthy, jobs = True, schedule.read_jobs()
@@ -33,9 +32,9 @@ def run(args: Namespace) -> int:
         healthy &= not fault
     if not jobs:
         print("Nothing is scheduled.")
-    if not live_ledger.is_whole():
+    if not ledger.is_whole():
         with root.enter():
-            live_ledger.restore(Versions())
-    if why := suspension():
+            ledger.restore(Versions())
+    if why := ledger.suspension():
         print(f"Passing is suspended: {why}")
     return int(not healthy or bool(why))

@@ -45,14 +45,14 @@ def run(args: Namespace) -> None:
     telemetry.turn_off()
     from calibrant.io.tables.write import output_format
     from calibrant.live.ledger import PAGE, TABLE, TRIAGE
-    from calibrant.workspace import live, live_versions, releases, root
+    from calibrant.workspace import ledger, live, releases, root
 
     source, out = args.images.absolute(), args.out and args.out.absolute()
     if out:
         output_format(out)
     with root.enter() as workspace:
         done = live.triage(source, args.bh, out, args.no_patient_seen)
-        live_versions.commit("Record a triage")
+        ledger.try_commit("Record a triage")
         batches = [name for name in live.LEDGER.batches() if name.endswith(TRIAGE)]
         caveat = releases.live_caveat()
     print(

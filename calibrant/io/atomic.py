@@ -9,17 +9,22 @@ from pathlib import Path
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` if the block succeeds."""
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{secrets.token_hex(4)}.{path.name}")
+def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` if the block succeeds.
+
+    It lies beside the file that `path` leads to. Where a killed run must leave nothing there,
+    give a `scratch` folder on the same disk: a link is then replaced, not followed.
+    """
+    path = path if scratch else path.resolve()
+    partial = (scratch or path.parent) / f".{secrets.token_hex(4)}.{path.name}"
+    partial.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
         if path.exists():
             shutil.copymode(path, partial)
+        path.parent.mkdir(parents=True, exist_ok=True)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -35,6 +40,12 @@ def staging(parent: Path) -> Iterator[Path]:
         yield partial
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def copy_whole(source: Path, target: Path, parent: Path) -> None:
+    """Put a copy into one of the folders that are staged in `parent`."""
+    with staging(parent) as scratch, replacing(target, scratch) as partial:
+        shutil.copyfile(source, partial)
 
 
 def publish(partial: Path, folder: Path) -> None:

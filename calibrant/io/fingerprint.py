@@ -13,6 +13,7 @@ import xxhash
 from calibrant.errors import InputError
 from calibrant.io.artifacts import open_parquet, write_parquet
 from calibrant.io.atomic import replacing
+from calibrant.io.hashes import stamp
 from calibrant.progress import progress
 
 # A file may change twice within one tick of a coarse clock, so a fresh one isn't remembered.
@@ -80,7 +81,7 @@ def digests(paths: Sequence[str], memo: Path) -> list[str]:
     known = _load(memo)
     started = time.time_ns()
     try:
-        stamps = {path: _stamp(path) for path in paths}
+        stamps = {path: stamp(path) for path in paths}
         stale = [path for path in stamps if known.get(path, ("",))[0] != stamps[path]]
         tasks = [stale[at : at + _FILES_PER_TASK] for at in range(0, len(stale), _FILES_PER_TASK)]
         pool = ThreadPoolExecutor(4)
@@ -97,12 +98,6 @@ def digests(paths: Sequence[str], memo: Path) -> list[str]:
     except OSError as error:
         raise InputError(f"a file among the inputs can't be read: {error.strerror}") from None
     return [known[path][1] for path in paths]
-
-
-def _stamp(path: str) -> str:
-    # The change time catches an edit that puts the size and the modification time back.
-    status = os.stat(path)  # noqa: PTH116 (a Path costs more than the call)
-    return f"{status.st_ctime_ns} {status.st_mtime_ns} {status.st_size}"
 
 
 def _digest_all(paths: list[str]) -> dict[str, str]:

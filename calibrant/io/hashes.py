@@ -1,6 +1,7 @@
 """Hashes that decide whether a stored result can be used again."""
 
 import hashlib
+import os
 from pathlib import Path
 
 
@@ -14,10 +15,18 @@ def content_key(*parts: str | bytes) -> bytes:
     return digest.digest()[:16]
 
 
-def hash_file(path: Path) -> str:
-    """Return the file's SHA-256, as `sha256sum` prints it."""
+def stamp(path: str | Path) -> str:
+    """A file's times and size: while they stay the same, it need not be read again."""
+    # The change time catches an edit that puts the size and the modification time back.
+    status = os.stat(path)  # noqa: PTH116 (a Path costs more than the call)
+    return f"{status.st_ctime_ns} {status.st_mtime_ns} {status.st_size}"
+
+
+def hash_file(path: Path, algorithm: str = "sha256") -> str:
+    """Return the file's hash, as `sha256sum` or `md5sum` prints it."""
+    digest = hashlib.new(algorithm, usedforsecurity=False)
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return hashlib.file_digest(file, lambda: digest).hexdigest()
 
 
 def hash_model(folder: Path) -> str:

@@ -14,21 +14,15 @@ import pandas as pd
 from calibrant.errors import InputError
 from calibrant.io.atomic import replacing
 from calibrant.live.ledger import DECISIONS, LIFT
-from calibrant.workspace import live_ledger, live_pointer
-from calibrant.workspace.live_versions import DATA, LEDGER, LIVE, STORE, Versions
+from calibrant.workspace import ledger
+from calibrant.workspace.ledger import LEDGER, suspension
+from calibrant.workspace.versions import DATA, STORE, Versions, live_release
 
 if TYPE_CHECKING:
     from calibrant.live.index import Index
 
-TRACKED = (str(LIVE),)
 AUDIT_PAGE, AUDIT_TABLE = DATA / "report/audit.html", DATA / "report/audit.csv"
 AUDITED = DATA / "audited"
-
-
-def suspension() -> str | None:
-    """Why the live release passes nothing: a breach or a hold. Restore the ledger first."""
-    name = live_pointer.live()
-    return name and (LEDGER.breach(name) or LEDGER.shift(name))
 
 
 @contextmanager
@@ -36,16 +30,16 @@ def open_ledger(versions: Versions) -> Iterator["Index"]:
     """Restore what DVC has of the ledger first, or its studies would be decided again."""
     from calibrant.live.index import open_index
 
-    live_ledger.restore(versions)
+    ledger.restore(versions)
     with open_index(LEDGER, STORE) as index:
         yield index
-    live_ledger.record(versions)
+    ledger.record(versions)
 
 
 def lift_hold(versions: Versions) -> None:
     """End the live release's hold on the user's word, which the ledger keeps."""
     with open_ledger(versions):
-        name = live_pointer.live()
+        name = live_release()
         if name and (why := LEDGER.breach(name)):
             raise InputError(f"a breach can't be lifted. {why}")
         if not name or not LEDGER.shift(name):

@@ -14,8 +14,8 @@ from calibrant.live.ledger import number
 from calibrant.live.release import Machine, Release, Settings, digest
 from calibrant.tasks.settings import Params
 from calibrant.tasks.settings.file import PARAMS, load_params, read_yaml
-from calibrant.workspace import live_pointer
-from calibrant.workspace.live_versions import DATA, LEDGER, Versions, recorded
+from calibrant.workspace.ledger import LEDGER
+from calibrant.workspace.versions import DATA, Versions, live_release, recorded
 
 FOLDER = DATA / "releases"
 
@@ -41,7 +41,7 @@ def obtain(name: str, versions: Versions) -> Release:
 
 
 def obtain_live(versions: Versions) -> Release:
-    name = live_pointer.live()
+    name = live_release()
     if not name:
         raise InputError("no release is live: finish a run, and then run `calibrant release`.")
     return obtain(name, versions)
@@ -98,7 +98,7 @@ def _add(partial: Path, versions: Versions) -> str:
     known, ending = names(), digest(partial)
     if same := [name for name in known if name.endswith(ending)]:
         return same[0]
-    name = live_pointer.live()
+    name = live_release()
     if name and LEDGER.breach(name) and obtain(name, versions).decides_like(partial):
         raise InputError(
             f"this would pass just what the suspended release {name} did. Recalibrate on recent "

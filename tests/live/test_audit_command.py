@@ -10,7 +10,8 @@ from calibrant.io.tables.read import read_table
 from calibrant.live import scoring
 from calibrant.live.reasons import Reason
 from calibrant.live.release import Release
-from calibrant.workspace import live, live_pointer, releases
+from calibrant.workspace import live, releases
+from calibrant.workspace.versions import live_release, promoted_releases
 
 DIRE = "Severe cardiomegaly. There is perihilar edema. A nodule is seen. Apical pneumothorax."
 
@@ -109,7 +110,7 @@ def test_recalibration_learns_a_new_scanner_without_retraining(
     printed = calibrant("release", "--recalibrate", "2026-01-03", "--promote")
     assert "recalibrated on 2026-01-03 to 2026-01-26" in printed
 
-    old, new = (Release.open(releases.FOLDER / name) for name in live_pointer.promoted())
+    old, new = (Release.open(releases.FOLDER / name) for name in promoted_releases())
     differing = {name.split(".")[0] for name in old.files if old.files[name] != new.files[name]}
     assert {"calibration", "image_gate"} <= differing and not any("/" in n for n in differing)
     assert "scorer" not in differing
@@ -156,6 +157,6 @@ def test_a_finding_that_is_invented_or_on_the_wrong_side_is_an_error(
     assert len(outcomes) == 30 and outcomes["aligned"].equals(outcomes["report"] == left)
 
     calibrant("release", "--recalibrate", "2026-01-01", "--promote")
-    calibration = Release.open(releases.FOLDER / live_pointer.live()).calibration
+    calibration = Release.open(releases.FOLDER / live_release()).calibration
     counted = studies[studies["patient_id"].isin(calibration["patient"])]
     assert calibration["aligned"].sum() == (counted["report"] == left).sum() > 0

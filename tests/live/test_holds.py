@@ -15,7 +15,8 @@ from calibrant.live.intake import inbox
 from calibrant.live.reasons import Reason
 from calibrant.live.rules import decide, standing_of
 from calibrant.report.audit import month_table, sentences
-from calibrant.workspace import live, live_pointer
+from calibrant.workspace import live
+from calibrant.workspace.versions import live_release
 
 USUAL = np.random.default_rng(0).random(1000)
 
@@ -140,7 +141,7 @@ def test_an_older_ledgers_shift_is_a_hold(tmp_path):
 def test_a_lift_is_recorded(workspace, calibrant, clinic, decisions, tmp_path):
     assert "no hold" in calibrant("release", "--lift-hold", status=1)
     with live.LEDGER.adding(ledger.LIFT) as folder:
-        live.LEDGER.write_record(folder, {live_pointer.live(): ledger.Hold("Shifted.", 1)})
+        live.LEDGER.write_record(folder, {live_release(): ledger.Hold("Shifted.", 1)})
     studies = clinic.studies(30)
     assert "--lift-hold" in calibrant("triage", clinic.manifest(studies[:10], tmp_path / "in"))
     assert "pass" not in set(decisions()["decision"])

@@ -24,8 +24,8 @@ from calibrant.live.intake.inbox import Inbox
 from calibrant.live.reasons import Reason
 from calibrant.live.release import PROBES, Release
 from calibrant.live.scoring import pictures
-from calibrant.workspace import live, live_pointer, releases
-from calibrant.workspace.live_versions import Versions
+from calibrant.workspace import live, releases
+from calibrant.workspace.versions import Versions, live_release
 
 
 def equalise(film):
@@ -33,7 +33,7 @@ def equalise(film):
 
 
 def open_live():
-    return Release.open(releases.FOLDER / live_pointer.live())
+    return Release.open(releases.FOLDER / live_release())
 
 
 @pytest.fixture

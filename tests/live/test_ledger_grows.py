@@ -9,9 +9,11 @@ import pytest
 
 from calibrant.errors import InputError
 from calibrant.live import ledger
-from calibrant.workspace import live, live_ledger, live_pointer
+from calibrant.workspace import live
 from calibrant.workspace.history import git
-from calibrant.workspace.live_versions import Versions, commit
+from calibrant.workspace.ledger import ALTERED, commit, is_whole
+from calibrant.workspace.ledger import record as record_ledger
+from calibrant.workspace.versions import Versions, live_release
 
 
 def add_batch(kind=ledger.LIFT, holds=None, **content):
@@ -22,7 +24,7 @@ def add_batch(kind=ledger.LIFT, holds=None, **content):
 
 
 def record():
-    live_ledger.record(Versions())
+    record_ledger(Versions())
     commit("Record a batch")
 
 
@@ -40,14 +42,14 @@ def test_a_changed_file_is_restored_or_refused(workspace):
         table.write_bytes(damage)
         record()
         assert contents() == before
-        assert damage in [file.read_bytes() for file in live_ledger.ALTERED.glob("*/*")]
+        assert damage in [file.read_bytes() for file in ALTERED.glob("*/*")]
     shutil.rmtree("data/ledger")
     record()
     assert contents() == before
 
     shutil.rmtree(".dvc/cache/files")
     shutil.rmtree("data/.store")
-    assert live_ledger.is_whole()
+    assert is_whole()
     os.truncate(table, 5)
     add_batch()
     with pytest.raises(InputError, match="missing or altered"):
@@ -68,7 +70,7 @@ def test_an_old_commit_lifts_nothing(workspace, calibrant, clinic, tmp_path, way
     inbox = clinic.manifest(clinic.studies(2), tmp_path / "in")
     add_batch()
     record()
-    later = add_batch(ledger.AUDIT, breaches={live_pointer.live(): "Suspended."})
+    later = add_batch(ledger.AUDIT, breaches={live_release(): "Suspended."})
     record()
     before = contents()
     if way_back == "checkout":
@@ -101,7 +103,7 @@ def test_another_workspaces_batch_replaces_none(workspace):
 def test_a_fresh_clone_knows_what_stops_passing(
     workspace, calibrant, tmp_path, monkeypatch, command
 ):
-    name = live_pointer.live()
+    name = live_release()
     if command == ("status",):
         add_batch(holds={name: ledger.Hold("Stopped.", 1)})
     else:

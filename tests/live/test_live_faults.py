@@ -17,7 +17,8 @@ from calibrant.cli import main
 from calibrant.io.artifacts import read_parquet
 from calibrant.live import scoring
 from calibrant.live.intake import arrivals
-from calibrant.workspace import live, live_pointer, releases
+from calibrant.workspace import live, releases
+from calibrant.workspace.versions import promoted_releases
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 MARKER = "zq9marker"
@@ -69,7 +70,7 @@ def assert_whole(studies, decisions):
     pointers = list(map(str, Path("live").glob("*/*.dvc")))
     with Repo() as repo:
         assert len(pointers) == 3 and repo.status(pointers) == {}
-    assert live_pointer.promoted() == releases.names()
+    assert promoted_releases() == releases.names()
     assert not subprocess.check_output(["git", "status", "--porcelain", "live"])
     assert not subprocess.check_output(["git", "ls-files", "live/.*", "live/*/.*"])
 

@@ -21,7 +21,8 @@ from calibrant.live import ledger, scoring
 from calibrant.live.intake import inbox
 from calibrant.live.reasons import Reason
 from calibrant.live.release import Machine, Release
-from calibrant.workspace import live, live_pointer, releases
+from calibrant.workspace import live, releases
+from calibrant.workspace.versions import live_release
 
 FORMAT_1 = "09a3554"
 # Runs on that commit's code, with that commit's own fixtures.
@@ -124,7 +125,7 @@ def test_a_release_of_format_1_decides_and_is_audited_as_before(
     assert outcomes["aligned"].equals(recorded(then, ledger.OUTCOMES)["aligned"])
 
     # Today's criterion and pairs would have given something else.
-    release = Release.open(releases.FOLDER / live_pointer.live())
+    release = Release.open(releases.FOLDER / live_release())
     models, reports = scoring.Models(release, Machine()), outcomes["report"].tolist()
     drafts = Reading.of(new["draft"].tolist(), new[list(CONDITIONS)].to_numpy())
     references = Reading.of(reports, models.labeler.label(reports).classes)

@@ -14,12 +14,13 @@ from calibrant.live import image_gate as familiarity
 from calibrant.live import probes, scoring
 from calibrant.live.release import Release, digest
 from calibrant.models.vit_gpt2 import generator
-from calibrant.workspace import live, live_pointer, releases
+from calibrant.workspace import live, releases
 from calibrant.workspace.params import change_params
+from calibrant.workspace.versions import live_release
 
 
 def open_live():
-    return Release.open(releases.FOLDER / live_pointer.live())
+    return Release.open(releases.FOLDER / live_release())
 
 
 def test_the_gate_is_fitted_outside_calibration_and_applied_before_certifying(
@@ -50,14 +51,14 @@ def test_the_gate_is_fitted_outside_calibration_and_applied_before_certifying(
 def test_only_promotion_and_rollback_change_the_live_release(
     workspace, calibrant, clinic, decisions, rerun, tmp_path
 ):
-    first = live_pointer.live()
+    first = live_release()
     assert "none to go back to" in calibrant("release", "--rollback", status=1)
     assert f"Release {first}" in calibrant("release") and releases.names() == [first]
     change_params({"select.alpha": 0.01})
     assert "calibration (stage select" in calibrant("release", status=1)
     rerun("select", {})
     assert "No threshold could be certified" in calibrant("release")
-    assert live_pointer.live() == first
+    assert live_release() == first
 
     change_params({"generate.n_samples": 5, "seed": 7, "ingest.image_size": 48, "nli.model": "no"})
     shutil.rmtree("data/finetune")
@@ -79,7 +80,7 @@ def test_a_one_sided_criterion_is_not_released(workspace, calibrant, off):
     change_params(dict.fromkeys(settings, False))
     changes = " ".join(f"--set {setting}=true" for setting in settings)
     assert f"`calibrant run reports {changes}`" in calibrant("release", "--promote", status=1)
-    assert releases.names() == [live_pointer.live()]
+    assert releases.names() == [live_release()]
     printed = calibrant("release", "--promote", 1)
     assert "It is live" in printed and "forgives" not in printed
 

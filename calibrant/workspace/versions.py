@@ -1,12 +1,10 @@
 """Version the folders of releases and of the ledger with DVC.
 
-Git holds live/KIND/NAME.dvc, which has a hash and counts, for the folder data/KIND/NAME.
+Git holds live/KIND/NAME.dvc, which has a hash and counts, for the folder data/KIND/NAME, and
+live/release.json, which names the live release.
 """
 
 import json
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,18 +13,14 @@ from ruamel.yaml import YAML, YAMLError
 
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_json, write_json
-from calibrant.io.atomic import replacing, staging
-from calibrant.live.ledger import Ledger
-from calibrant.progress import log
-from calibrant.workspace import history, live_history
+from calibrant.io.atomic import copy_whole, replacing
 
 if TYPE_CHECKING:
     from calibrant.workspace.cache import Cache
 
 LIVE, DATA, STORE = Path("live"), Path("data"), Path("data/.store/live")
-LEDGER = Ledger(DATA / "ledger")
-LEDGER_POINTERS = LIVE / LEDGER.folder.name
-_SCRATCH = Path(".dvc/tmp")
+_PROMOTED = LIVE / "release.json"
+_SCRATCH = Path(".dvc/tmp")  # where neither git nor DVC finds what a killed run leaves
 _PUSHED = _SCRATCH / "calibrant-pushed.json"
 
 
@@ -39,14 +33,18 @@ def recorded(kind: str) -> list[Path]:
     return [DATA / kind / file.stem for file in sorted((LIVE / kind).glob("*.dvc"))]
 
 
-@contextmanager
-def tracked_file(path: Path) -> Iterator[Path]:
-    """Like `replacing`, but what a killed run leaves is where neither git nor DVC will find it."""
-    staged = _SCRATCH / "calibrant-staged"
-    with replacing(staged) as partial:
-        yield partial
-    path.parent.mkdir(parents=True, exist_ok=True)
-    staged.replace(path)
+def promoted_releases() -> list[str]:
+    """Those that have been live, in order. Only `calibrant release` changes this."""
+    return read_json(_PROMOTED)["promoted"] if _PROMOTED.exists() else []
+
+
+def live_release() -> str | None:
+    return next(reversed(promoted_releases()), None)
+
+
+def write_promoted(names: list[str]) -> None:
+    with replacing(_PROMOTED, _SCRATCH) as partial:
+        write_json({"promoted": names}, partial)
 
 
 class Versions:
@@ -75,7 +73,7 @@ class Versions:
             out.save()
             out.commit(relink=False)
             entry = out.dumpd() | {"path": f"../../{folder.as_posix()}"}
-        with tracked_file(pointer) as partial:
+        with replacing(pointer, _SCRATCH) as partial:
             YAML().dump({"outs": [entry]}, partial)
 
     def restore(self, folder: Path) -> None:
@@ -90,11 +88,7 @@ class Versions:
             )
         for target, (_, copy) in (copies or {}).items():
             if not target.exists():
-                with staging(folder.parent) as partial:
-                    partial.mkdir()
-                    shutil.copyfile(copy, partial / target.name)
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    (partial / target.name).rename(target)
+                copy_whole(copy, target, folder.parent)
 
     def copies(self, folder: Path) -> dict[Path, tuple[str, Path]] | None:
         """Each recorded file's MD5 and its sound copy in the cache; None if any can't be had."""
@@ -129,15 +123,6 @@ class Versions:
             with replacing(_PUSHED) as partial:
                 write_json(versions, partial)
         return {"pushed": True}
-
-
-def commit(message: str) -> None:
-    """Or a `git stash` would take the only pointer to the newest decisions with it."""
-    try:
-        history.commit([LIVE], message)
-        live_history.keep_newest(LEDGER_POINTERS)
-    except InputError as error:
-        log.warning("Commit %s/ yourself, as %s", LIVE, error)
 
 
 def entry_of(pointer: Path) -> dict[str, Any]:

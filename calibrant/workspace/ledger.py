@@ -1,30 +1,45 @@
 """Keep the ledger whole: what was recorded comes back as it was, or nothing goes on."""
 
 import hashlib
+import json
 import os
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from calibrant.errors import InputError
-from calibrant.io.atomic import replacing, staging
-from calibrant.io.hashes import content_key
-from calibrant.live.ledger import HASHES, is_intact
+from calibrant.io.atomic import copy_whole, replacing
+from calibrant.io.hashes import content_key, hash_file, stamp
+from calibrant.live.ledger import HASHES, Ledger, is_intact
 from calibrant.progress import log
-from calibrant.workspace.live_history import largest_versions
-from calibrant.workspace.live_versions import (
-    LEDGER,
-    LEDGER_POINTERS,
+from calibrant.workspace import history
+from calibrant.workspace.versions import (
+    DATA,
     LIVE,
     STORE,
     Versions,
     entry_of,
+    live_release,
     pointer_of,
     recorded,
 )
 
+LEDGER = Ledger(DATA / "ledger")
 ALTERED = STORE / "altered"
+_POINTERS = LIVE / LEDGER.folder.name
 _SEEN_WHOLE = STORE / "whole"
+_KEPT = "refs/calibrant/ledger"
+_EVERY_VERSION = (
+    *("log", "--all", "--reflog", "--full-history", "--root", "--patch", "--format=commit %H"),
+    *("--relative", "--no-prefix", "--no-renames", "--no-color", "--no-textconv", "--no-ext-diff"),
+)
+
+
+def suspension() -> str | None:
+    """Why the live release passes nothing: a breach or a hold. Restore the ledger first."""
+    name = live_release()
+    return name and (LEDGER.breach(name) or LEDGER.shift(name))
 
 
 def is_whole() -> bool:
@@ -54,8 +69,37 @@ def record(versions: Versions) -> None:
             versions.record(month)
 
 
+def commit(message: str) -> None:
+    """Or a `git stash` would take the only pointer to the newest decisions with it."""
+    history.commit([LIVE], message)
+    # So that git keeps the newest ledger's commit after its branch is reset or deleted.
+    if largest := _largest_versions():
+        history.git("update-ref", _KEPT, largest[max(largest)][1])
+
+
+def try_commit(message: str) -> None:
+    try:
+        commit(message)
+    except InputError as error:
+        log.warning("Commit %s/ yourself, as %s", LIVE, error)
+
+
+def _largest_versions() -> dict[Path, tuple[int, str]]:
+    """For each .dvc file that was ever in git: the most files it listed, and the commit."""
+    largest: dict[Path, tuple[int, str]] = {}
+    commit, pointer = "", _POINTERS
+    for line in history.git(*_EVERY_VERSION, "--", str(_POINTERS), check=False).splitlines():
+        if line.startswith("commit "):
+            commit = line.removeprefix("commit ")
+        elif line.startswith("+++ "):
+            pointer = Path(line.removeprefix("+++ "))
+        elif count := re.fullmatch(r"\+[ -]+nfiles: (\d+)", line):
+            largest[pointer] = max(largest.get(pointer, (0, "")), (int(count[1]), commit))
+    return largest
+
+
 def _refuse_older_checkout() -> None:
-    for pointer, (files, commit) in sorted(largest_versions(LEDGER_POINTERS).items())[::-1]:
+    for pointer, (files, commit) in sorted(_largest_versions().items())[::-1]:
         if not pointer.exists() or entry_of(pointer)["nfiles"] < files:
             raise InputError(
                 f"{LIVE}/ is older than the ledger that git has, whose later decisions and "
@@ -78,14 +122,13 @@ def _is_as_recorded(month: Path) -> bool:
     """Hashes the files only if any has been touched since they were last found whole."""
     entry, memo = entry_of(pointer_of(month)), _SEEN_WHOLE / month.name
     files = _files(month)[: entry["nfiles"]]
-    stamps = (f"{s.st_ino} {s.st_ctime_ns} {s.st_size}" for s in map(os.stat, files))
-    stamp = content_key(entry["md5"], *map(os.fsencode, files), *stamps)
-    if memo.exists() and memo.read_bytes() == stamp:
+    seen = content_key(entry["md5"], *map(os.fsencode, files), *map(stamp, files))
+    if memo.exists() and memo.read_bytes() == seen:
         return True
     if _folder_hash(month, files) != entry["md5"]:
         return False
     with suppress(PermissionError), replacing(memo) as partial:
-        partial.write_bytes(stamp)
+        partial.write_bytes(seen)
     return True
 
 
@@ -96,7 +139,8 @@ def _mend(month: Path, versions: Versions) -> None:
             f"files in {month} are missing or altered, and neither the cache nor the remote has "
             "them. Connect the remote, or put them back from a backup."
         )
-    wrong = [file for file, (md5, _) in copies.items() if not file.exists() or _md5(file) != md5]
+    found = {file: hash_file(file, "md5") for file in copies if file.exists()}
+    wrong = [file for file, (md5, _) in copies.items() if found.get(file) != md5]
     for file in wrong:
         if file.name == HASHES and file.exists() and is_intact(file.parent):
             raise InputError(
@@ -105,15 +149,11 @@ def _mend(month: Path, versions: Versions) -> None:
             )
     for file in wrong:
         if file.exists():
-            kept = ALTERED / file.parent.name / f"{_md5(file)[:8]}-{file.name}"
+            kept = ALTERED / file.parent.name / f"{found[file][:8]}-{file.name}"
             kept.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, kept)
             log.warning("%s had changed, and is restored. What it held is in %s.", file, kept)
-        with staging(LEDGER.folder) as partial:
-            partial.mkdir()
-            shutil.copyfile(copies[file][1], partial / file.name)
-            file.parent.mkdir(parents=True, exist_ok=True)
-            (partial / file.name).replace(file)
+        copy_whole(copies[file][1], file, LEDGER.folder)
 
 
 def _files(month: Path) -> list[Path]:
@@ -122,14 +162,6 @@ def _files(month: Path) -> list[Path]:
 
 def _folder_hash(month: Path, files: list[Path]) -> str:
     """What DVC would record for a folder of just these files."""
-    from dvc_data.hashfile.tree import Tree
-
-    listing = [{"relpath": file.relative_to(month).as_posix(), "md5": _md5(file)} for file in files]
-    tree = Tree.from_list(listing)
-    tree.digest()
-    return str(tree.oid)
-
-
-def _md5(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
+    named = sorted((file.relative_to(month).as_posix(), file) for file in files)
+    listing = json.dumps([{"md5": hash_file(file, "md5"), "relpath": name} for name, file in named])
+    return f"{hashlib.md5(listing.encode(), usedforsecurity=False).hexdigest()}.dir"
