@@ -16,8 +16,8 @@ from PIL import Image, ImageOps
 
 from calibrant.cohorts.demo import phantom
 from calibrant.cohorts.demo.population import Population, visits
-from calibrant.cohorts.holdout import _draw
 from calibrant.cohorts.images import load_image
+from calibrant.io.lots import lots
 from calibrant.live.breach import is_breach, log_evidence
 from calibrant.live.drift import Scores, find_shift
 from calibrant.live.image_gate import ImageGate
@@ -117,7 +117,7 @@ def read_openi(folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.nda
     images = np.stack(
         [load_image(files[name.partition(".")[0]], 224) for name in table["filename"]]
     )
-    fits, frontal = table["uid"].map(_draw) < 0.5, table["projection"] == "Frontal"
+    fits, frontal = lots("holdout", table["uid"]) < 0.5, table["projection"] == "Frontal"
     patients = table["uid"][fits & frontal].to_numpy()
     return images[fits & frontal], patients, images[~fits & frontal], images[~fits & ~frontal]
 

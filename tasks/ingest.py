@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from calibrant.cohorts.dicom import mostly_dicom
+from calibrant.cohorts.images.dicom import mostly_dicom
 from calibrant.cohorts.ingest import ingest
 from calibrant.cohorts.read import index_cohort
 from calibrant.cohorts.studies import NAME_THE_VIEWS, Reason

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from calibrant.cohorts.label_origin import read_label_table
+from calibrant.cohorts.labels import read_label_table
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
 from calibrant.models.labeler.folder import save_chexbert, save_trained

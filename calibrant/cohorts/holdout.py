@@ -1,7 +1,6 @@
 """Set patients aside to train the models, so that the rest are new to them."""
 
 import datetime
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import pandas as pd
 
 from calibrant.cohorts.patients import PATIENT, patient_keys
 from calibrant.errors import InputError
+from calibrant.io.lots import lots
 from calibrant.io.tables.columns import require_column, texts
 from calibrant.io.tables.read import read_table
 
@@ -39,7 +39,7 @@ def hold_out(
     its image, which a model trained elsewhere may have seen.
     """
     keys = patient_keys(studies["patient_id"])
-    draws = keys.map({key: _draw(key) for key in keys.unique()})
+    draws = pd.Series(lots("holdout", keys), studies.index)
     listed = patient_keys(pd.Series(list(trained_patients), dtype="str"))
     trained = keys.isin(listed)
     aside = (draws < share) | trained
@@ -68,11 +68,6 @@ def hold_out(
             unused["their image is also filed under a held-out patient"] = count
             rest = rest[~rest["study_id"].isin(seen)]
     return Holdout(studies[used], rest, unused, keys[trained].nunique())
-
-
-def _draw(key: str) -> float:
-    """A number in [0, 1), uniform over patients. Changing this would move users' patients."""
-    return int.from_bytes(hashlib.sha256(f"holdout {key}".encode()).digest()[:6], "big") / 2**48
 
 
 def read_patients(path: str | Path) -> list[str]:

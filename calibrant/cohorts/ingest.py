@@ -12,18 +12,16 @@ import pandas as pd
 import xxhash
 from PIL import Image
 
-from calibrant.cohorts import dicom
-from calibrant.cohorts.image_faults import DamagedImage, OversizedImage, UnsupportedImage
-from calibrant.cohorts.images import load_image
-from calibrant.cohorts.label_origin import with_origin
+from calibrant.cohorts.images import dicom, load_image
+from calibrant.cohorts.images.faults import DamagedImage, OversizedImage, UnsupportedImage
+from calibrant.cohorts.labels import with_origin
 from calibrant.cohorts.patients import one_spelling
 from calibrant.cohorts.store import stream_images, write_images
 from calibrant.cohorts.studies import Cohort, Reason
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.io.fingerprint import digests
-from calibrant.io.hashes import job_identity
-from calibrant.shards.job import Work
+from calibrant.shards.job import Work, job_identity
 from calibrant.shards.run import compute
 
 _SHARD_SIZE = 256
@@ -37,14 +35,8 @@ class Shrink:
     side: int
 
     def identity(self) -> str:
-        code = [
-            "cohorts/images.py",
-            "cohorts/dicom.py",
-            "cohorts/image_faults.py",
-            "cohorts/studies.py",
-            "limits.py",
-        ]
-        return job_identity({"side": self.side}, code, ["pillow", "pydicom", "imagecodecs"])
+        settings = {"side": self.side, "reasons": list(Reason)}
+        return job_identity(settings, load_image.__module__, "pillow", "pydicom", "imagecodecs")
 
     def load(self) -> Work:
         return self._shrink_all

@@ -1,9 +1,12 @@
 """A table's condition labels, in the classes of `calibrant.conditions`."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
 from calibrant.conditions import CONDITIONS, NEGATIVE, NOT_MENTIONED, POSITIVE, UNCERTAIN
+from calibrant.io.artifacts import open_parquet, read_parquet
 from calibrant.io.tables.columns import MISSING, NO, YES, find_column, refuse_cells, texts
 
 _ALIASES = {"Pleural Effusion": ("Effusion",), "Lung Opacity": ("Airspace Opacity",)}
@@ -36,3 +39,21 @@ def read_labels(table: pd.DataFrame, study_ids: pd.Series, complete: bool) -> pd
     labels.insert(0, "labelled", np.int8(1))
     labels = labels[complete | classes.any(axis=1)]
     return labels[~labels.index.duplicated()]
+
+
+# Columns of a study folder, with their values where it lacks them.
+ORIGIN = {
+    "by_people": False,  # the labels are known to be people's
+    "labelled_section": "",  # the part of the report that they describe; "" for all of it
+}
+
+
+def with_origin(studies: pd.DataFrame) -> pd.DataFrame:
+    return studies.assign(**{name: value for name, value in ORIGIN.items() if name not in studies})
+
+
+def read_label_table(path: Path, *more: str) -> pd.DataFrame:
+    """A studies table's `labelled`, conditions and origin, and any more columns."""
+    with open_parquet(path) as file:
+        origin = [name for name in ORIGIN if name in file.schema_arrow.names]
+    return with_origin(read_parquet(path, [*more, "labelled", *CONDITIONS, *origin]))

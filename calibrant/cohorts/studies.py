@@ -7,7 +7,7 @@ from enum import StrEnum
 
 import pandas as pd
 
-from calibrant.cohorts.label_origin import ORIGIN, with_origin
+from calibrant.cohorts.labels import ORIGIN, with_origin
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
 from calibrant.limits import IMAGE_PIXELS

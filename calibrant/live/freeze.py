@@ -17,7 +17,8 @@ from calibrant.cohorts.store import stream_images
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet, write_parquet
-from calibrant.live import marks, probes
+from calibrant.live import probes
+from calibrant.live import trained as marks
 from calibrant.live.image_gate import MOST_IMAGES, ImageGate, are_equalised, tones
 from calibrant.live.release import (
     GATE,

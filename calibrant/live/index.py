@@ -18,7 +18,7 @@ from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet
 from calibrant.live.ledger import AUDIT, DECISIONS, OUTCOMES, TRIAGE, Ledger
-from calibrant.live.marks import study_keys
+from calibrant.live.trained import study_keys
 
 FORMAT = 1
 _STUDY = (

@@ -13,7 +13,8 @@ from calibrant.conformal.patients import earlier_studies
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.io.hashes import content_key
-from calibrant.live import ledger, marks, probes
+from calibrant.live import ledger, probes
+from calibrant.live import trained as marks
 from calibrant.live.image_gate import MOST_IMAGES, ImageGate
 from calibrant.live.index import Index
 from calibrant.live.release import GATE, SAMPLE_COLUMNS, TRAINED, Machine, Release, seal

@@ -20,9 +20,9 @@ from calibrant.live.intake.arrivals import Intake
 from calibrant.live.intake.images import image_arrivals
 from calibrant.live.intake.inbox import Inbox
 from calibrant.live.intake.samples import sample_arrivals
-from calibrant.live.marks import were_trained_on
 from calibrant.live.release import SAMPLE_COLUMNS, Machine, Release
 from calibrant.live.rules import decide, standing_of
+from calibrant.live.trained import were_trained_on
 from calibrant.report.triage import decision_table, save_page
 
 if TYPE_CHECKING:

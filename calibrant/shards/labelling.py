@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from calibrant.cohorts.label_origin import read_label_table
+from calibrant.cohorts.labels import read_label_table
 from calibrant.conditions import CONDITIONS
 from calibrant.io.artifacts import parquet_writer, write_parquet
 from calibrant.io.hashes import content_key, hash_model

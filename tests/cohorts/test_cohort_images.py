@@ -200,7 +200,8 @@ def test_an_inverse_shape_and_a_palette(tmp_path, picture, twin, write_dicom):
 
 CAPPED = """
 import resource, sys, psutil
-from calibrant.cohorts import dicom, images
+from calibrant.cohorts import images
+from calibrant.cohorts.images import dicom
 dicom._pydicom()
 cap = psutil.Process().memory_info().vms + 80_000_000
 resource.setrlimit(resource.RLIMIT_AS, (cap, cap))

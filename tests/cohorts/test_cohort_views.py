@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from calibrant import read_cohort
-from calibrant.cohorts import dicom
+from calibrant.cohorts.images import dicom
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from calibrant.cohorts.demo.phantom import Scanner, frontal
 from calibrant.cohorts.demo.population import PREVALENCE, Finding, Population, visits
 from calibrant.cohorts.demo.wording import compose, report_file
-from calibrant.cohorts.sections import target_text
+from calibrant.cohorts.reports.sections import target_text
 
 
 def summary(population):

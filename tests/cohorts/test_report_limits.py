@@ -8,10 +8,10 @@ import zipfile
 import pytest
 
 from calibrant import limits
-from calibrant.cohorts.mimic import Mimic
-from calibrant.cohorts.openi import OpenI
-from calibrant.cohorts.report_files import read_zipped
-from calibrant.cohorts.sections import target_text
+from calibrant.cohorts.formats.mimic import Mimic
+from calibrant.cohorts.formats.openi import OpenI
+from calibrant.cohorts.reports.files import read_zipped
+from calibrant.cohorts.reports.sections import target_text
 from calibrant.errors import InputError
 
 LARGE = 40 * limits.REPORT_BYTES

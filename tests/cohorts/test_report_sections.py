@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from calibrant.cohorts.sections import dropped_sections, target_text
+from calibrant.cohorts.reports.sections import dropped_sections, target_text
 
 BANNER = "                                 FINAL REPORT\n"
 HISTORY = " INDICATION:  ___F with SECRET cough\n and fever.\n \n COMPARISON:  ___.\n \n"

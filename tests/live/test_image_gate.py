@@ -11,11 +11,11 @@ import pytest
 from PIL import Image, ImageOps
 from safetensors.numpy import load_file, save_file
 
-from calibrant.cohorts.dicom import mostly_dicom
-from calibrant.cohorts.holdout import _draw
 from calibrant.cohorts.images import load_image
+from calibrant.cohorts.images.dicom import mostly_dicom
 from calibrant.conformal import patients
 from calibrant.io.artifacts import read_parquet, write_parquet
+from calibrant.io.lots import lots
 from calibrant.live import freeze, recalibrate
 from calibrant.live.image_gate import ImageGate, are_equalised, tones
 from calibrant.live.intake.arrivals import Intake
@@ -52,7 +52,7 @@ def test_laterals_and_turned_or_inverted_films_are_barred(shared):
     folder = shared / "openi_cohort"
     table = pd.read_csv(folder / "indiana_projections.csv", dtype=str)
     files = {file.name.partition(".")[0]: file for file in (folder / "images").iterdir()}
-    fits, frontal = table["uid"].map(_draw) < 0.5, table["projection"] == "Frontal"
+    fits, frontal = lots("holdout", table["uid"]) < 0.5, table["projection"] == "Frontal"
 
     def load(rows):
         return np.stack([load_image(files[n.partition(".")[0]], 224) for n in rows["filename"]])

@@ -10,16 +10,16 @@ from functools import partial
 import pandas as pd
 from PIL import Image
 
-from calibrant.cohorts.image_faults import DamagedImage, OversizedImage, UnsupportedImage
 from calibrant.cohorts.images import load_image
+from calibrant.cohorts.images.faults import DamagedImage, OversizedImage, UnsupportedImage
 from calibrant.cohorts.studies import UNKNOWN, UNSTATED
 from calibrant.errors import InputError
 from calibrant.live.intake.arrivals import Arrival, Intake, keys_of
 from calibrant.live.intake.inbox import Inbox
 from calibrant.live.intake.listing import ImageFile, list_images, opened
-from calibrant.live.marks import study_keys
 from calibrant.live.reasons import Reason
 from calibrant.live.release import Release
+from calibrant.live.trained import study_keys
 from calibrant.progress import progress
 
 _STUDIES_AT_ONCE = 256

@@ -8,11 +8,12 @@ from pathlib import Path
 import pandas as pd
 import xxhash
 
-from calibrant.cohorts import dicom, manifest
-from calibrant.cohorts.mimic import Mimic
+from calibrant.cohorts.formats import manifest
+from calibrant.cohorts.formats.mimic import Mimic
+from calibrant.cohorts.images import dicom
+from calibrant.cohorts.images.views import VIEW, VIEW_TAGS, header_rank, image_ranks
 from calibrant.cohorts.patients import PATIENT
 from calibrant.cohorts.studies import OTHER, UNKNOWN, UNSTATED
-from calibrant.cohorts.views import VIEW, VIEW_TAGS, header_rank, image_ranks
 from calibrant.errors import InputError
 from calibrant.io.tables.columns import find_column, require_column, table_name
 from calibrant.io.tables.dates import dates

@@ -11,10 +11,10 @@ from pathlib import PurePosixPath
 import pandas as pd
 from bs4 import UnicodeDammit
 
-from calibrant.cohorts import manifest
+from calibrant.cohorts.formats import manifest
 from calibrant.cohorts.patients import PATIENT
-from calibrant.cohorts.report_files import read_report, read_zipped, zipped_reports
-from calibrant.cohorts.sections import Sections, join_sections, read_sections
+from calibrant.cohorts.reports.files import read_report, read_zipped, zipped_reports
+from calibrant.cohorts.reports.sections import Sections, join_sections, read_sections
 from calibrant.errors import InputError, describe
 from calibrant.io.hashes import content_key
 from calibrant.io.tables.columns import find_column, flags, numbers, require_column
@@ -22,7 +22,7 @@ from calibrant.live.index import ID, OTHER_NAME, RESPELLED, Index
 from calibrant.live.intake.arrivals import keys_of
 from calibrant.live.intake.inbox import Entry, Inbox
 from calibrant.live.ledger import OUTCOMES
-from calibrant.live.marks import study_keys
+from calibrant.live.trained import study_keys
 
 _NAMES = (*manifest.STUDY, *manifest.IMAGE)
 _WRITTEN = (*manifest.REPORT, *manifest.SECTIONS)

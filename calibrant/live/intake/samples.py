@@ -11,9 +11,9 @@ from calibrant.io.tables.columns import refuse_cells, require_column, table_name
 from calibrant.live.intake.arrivals import Arrival, Intake, keys_of
 from calibrant.live.intake.inbox import Entry, Inbox
 from calibrant.live.intake.listing import about_studies
-from calibrant.live.marks import study_keys
 from calibrant.live.reasons import Reason
 from calibrant.live.release import Settings
+from calibrant.live.trained import study_keys
 
 _INPUTS = {
     "texts": "text",

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from calibrant.cohorts.image_faults import UnsupportedImage, check_size
+from calibrant.cohorts.images.faults import UnsupportedImage, check_size
 
 NOT_CHEST, RAW = "not a chest", "not for presentation"
 FITNESS_TAGS = ("BodyPartExamined", "Modality", "PresentationIntentType")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from calibrant.cohorts import dicom
+from calibrant.cohorts.images import dicom
 from calibrant.cohorts.studies import (
     AP,
     NOT_CHEST,

@@ -4,18 +4,18 @@ import re
 import tarfile
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
 from defusedxml import ElementTree
 
-from calibrant.cohorts.headers import Kind, kind_of
 from calibrant.cohorts.labels import read_labels
-from calibrant.cohorts.openi_coding import coded_labels
-from calibrant.cohorts.report_files import parse_xml, read_report, tarred_reports
-from calibrant.cohorts.sections import NO_FINDINGS, join_sections, notes_on
+from calibrant.cohorts.reports.files import parse_xml, read_report, tarred_reports
+from calibrant.cohorts.reports.headers import Kind, kind_of
+from calibrant.cohorts.reports.sections import NO_FINDINGS, join_sections, notes_on
 from calibrant.cohorts.studies import UNSTATED, Cohort, Reason, assemble, view_ranks
+from calibrant.conditions import CONDITIONS, PATHOLOGIES, POSITIVE
 from calibrant.errors import InputError
 from calibrant.io.tables.columns import find_column, require_column, texts
 from calibrant.io.tables.read import read_table
@@ -158,3 +158,41 @@ def _reference(parts: list[tuple[str, str]], dropped: Counter[str]) -> str:
 def _image_key(name: str) -> str:
     match = _IMAGE.fullmatch(name)
     return f"{match[1]}/{match[2]}" if match else ""
+
+
+# A condition is present if a term, such as "Pleural Effusion/right/small", starts with one of its.
+TERMS = {
+    "Enlarged Cardiomediastinum": ("Mediastinum/prominent",),
+    "Cardiomegaly": ("Cardiomegaly", "Cardiac Shadow/enlarged", "Cardiac Shadow/borderline"),
+    "Lung Opacity": ("Opacity", "Airspace Disease", "Infiltrate"),
+    "Lung Lesion": ("Nodule", "Mass"),
+    "Edema": ("Pulmonary Edema", "Pulmonary Congestion"),
+    "Consolidation": ("Consolidation",),
+    "Pneumonia": ("Pneumonia",),
+    "Atelectasis": ("Pulmonary Atelectasis",),
+    "Pneumothorax": ("Pneumothorax", "Hydropneumothorax"),
+    "Pleural Effusion": ("Pleural Effusion",),
+    "Pleural Other": ("Thickening/pleura",),
+    "Fracture": ("Fractures, Bone",),
+    "Support Devices": (
+        "Catheters, Indwelling",
+        "Implanted Medical Device",
+        "Medical Device",
+        "Tube, Inserted",
+    ),
+}
+_NOT_CODED = {"", "No Indexing"}
+
+
+def coded_labels(coding: Mapping[str, Sequence[str]]) -> pd.DataFrame:
+    """From each study's major terms to the labels of the coded studies, as `read_labels` gives.
+
+    The coding has no denials and no doubts. "No Finding" means none of the 12 pathologies.
+    """
+    rows = {}
+    for study, written in coding.items():
+        if terms := {term.strip() for term in written} - _NOT_CODED:
+            row = {name: any(term.startswith(TERMS[name]) for term in terms) for name in TERMS}
+            rows[study] = [*row.values(), not any(row[name] for name in PATHOLOGIES)]
+    present = pd.DataFrame(list(rows.values()), list(rows), list(CONDITIONS))
+    return (present * POSITIVE).assign(labelled=1, by_people=1).astype("int8")

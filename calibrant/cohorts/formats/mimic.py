@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from calibrant.cohorts import dicom
+from calibrant.cohorts.images import dicom
 from calibrant.cohorts.labels import read_labels
-from calibrant.cohorts.report_files import read_report, read_zipped, zipped_reports
-from calibrant.cohorts.sections import notes_on, read_sections
+from calibrant.cohorts.reports.files import read_report, read_zipped, zipped_reports
+from calibrant.cohorts.reports.sections import notes_on, read_sections
 from calibrant.cohorts.studies import Cohort, Reason, assemble, view_ranks
 from calibrant.errors import InputError
 from calibrant.io.tables.columns import find_column, refuse_cells, require_column, texts

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element
 from defusedxml import ElementTree
 
 from calibrant import limits
-from calibrant.cohorts.sections import refuse_long_report
+from calibrant.cohorts.reports.sections import refuse_long_report
 from calibrant.errors import InputError
 
 

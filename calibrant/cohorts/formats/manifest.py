@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from calibrant.cohorts import public_tables
+from calibrant.cohorts.formats import public_tables
+from calibrant.cohorts.images.views import VIEW, image_ranks
 from calibrant.cohorts.labels import read_labels
 from calibrant.cohorts.patients import PATIENT, one_spelling
-from calibrant.cohorts.sections import dropped_sections, join_sections, target_text
+from calibrant.cohorts.reports.sections import dropped_sections, join_sections, target_text
 from calibrant.cohorts.studies import UNKNOWN, UNSTATED, Cohort, Reason, assemble
-from calibrant.cohorts.views import VIEW, image_ranks
 from calibrant.errors import InputError
 from calibrant.io.tables.columns import MISSING, find_column, refuse_cells, require_column, texts
 from calibrant.io.tables.dates import dates

@@ -8,8 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from calibrant import limits
-from calibrant.cohorts.headers import TITLE_WORDS, Header, Kind, headers, kind_at_the_head, words_of
-from calibrant.cohorts.markup import plain_text
+from calibrant.cohorts.reports.headers import (
+    TITLE_WORDS,
+    Header,
+    Kind,
+    headers,
+    kind_at_the_head,
+    words_of,
+)
+from calibrant.cohorts.reports.markup import plain_text
 from calibrant.errors import InputError
 
 _BODY = (Kind.FINDINGS, Kind.IMPRESSION, Kind.ADDENDUM)

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from calibrant.cohorts import dicom
-from calibrant.cohorts.image_faults import DamagedImage, OversizedImage, check_size
+from calibrant.cohorts.images import dicom
+from calibrant.cohorts.images.faults import DamagedImage, OversizedImage, check_size
 from calibrant.errors import InputError
 
 _BYTES_PER_PIXEL = 8  # at most: four channels of 16 bits
