@@ -22,10 +22,8 @@ from calibrant.errors import describe, is_transient
 from calibrant.flows.server import wait_until_recorded
 from calibrant.progress import duration, log
 from calibrant.tasks.settings import Params
-from calibrant.workspace.cache import Cache
 from calibrant.workspace.checks import Plan, require_sources
-from calibrant.workspace.graph import Stage
-from calibrant.workspace.reproduce import reproduce
+from calibrant.workspace.dvc import Cache, Stage, reproduce
 
 REPORTS = Path("data/report")
 

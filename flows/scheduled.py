@@ -1,24 +1,31 @@
 """The flows that `calibrant serve` deploys. Each run is a process of its own."""
 
 import errno
+import hashlib
 import logging
 import os
+import socket
 from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from prefect import flow, task
+from prefect import flow, get_client, serve, task
 from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
-from prefect.states import Cancelled, Completed, Failed, State
+from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
+from prefect.schedules import Cron
+from prefect.states import Cancelled, Completed, Crashed, Failed, State
+from prefect.types.entrypoint import EntrypointType
 
 from calibrant.errors import InputError, describe, is_transient
 from calibrant.flows.pipeline import run_flows
 from calibrant.progress import log
 from calibrant.tasks.settings.file import load_params
 from calibrant.tasks.sources import FINGERPRINTS
-from calibrant.workspace import checks, graph, history, ledger, live, root, schedule
+from calibrant.workspace import checks, dvc, history, ledger, live, root, schedule
+from calibrant.workspace.schedule import Job, turn
 
 WORKSPACE = "CALIBRANT_WORKSPACE"
 _BACKOFF = (1, 4, 16)  # multiples of the job's retry delay
@@ -95,7 +102,7 @@ def _with_retries(job: schedule.Job, work: Callable[[schedule.Job], str]) -> Any
 
 
 def _run_pipeline(job: schedule.Job) -> str:
-    plan = checks.make_plan(load_params(), list(graph.FLOWS))
+    plan = checks.make_plan(load_params(), list(dvc.FLOWS))
     plan.report()
     run = run_flows(plan)
     history.commit(["dvc.lock", FINGERPRINTS], "Record a scheduled run")
@@ -120,3 +127,38 @@ def _run_live(command: Callable[[Path], Mapping[str, Any]], job: schedule.Job) -
     if aggregates.get("pushed") is False:
         raise OSError(errno.EAGAIN, "The results are not on the remote")
     return "\n".join(f"{name}: {value}" for name, value in aggregates.items())
+
+
+def serve_jobs(workspace: Path, jobs: list[Job]) -> None:
+    os.environ[WORKSPACE] = str(workspace)
+    # On a team's server, two workspaces must not take each other's runs.
+    place = hashlib.sha256(f"{socket.gethostname()}:{workspace}".encode()).hexdigest()[:8]
+    deployments = []
+    for job in jobs:
+        deployment = globals()[job.name].to_deployment(
+            f"workspace-{place}",
+            schedule=Cron(job.cron, timezone=job.timezone),
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        )
+        _catch_up(job, deployment.apply())
+        deployments.append(deployment)
+    # Twice the jobs: a run that finds its job still going needs a slot to say so and end.
+    serve(*deployments, limit=2 * len(jobs), print_starting_message=False)
+
+
+def _catch_up(job: Job, deployment: Any) -> None:
+    """After a restart: close the runs that were cut off, and make up for what was missed."""
+    with turn(job.name) as free:
+        if not free:
+            return
+    with get_client(sync_client=True) as client:
+        for run in client.read_flow_runs(
+            deployment_filter=DeploymentFilter.model_validate({"id": {"any_": [deployment]}}),
+            flow_run_filter=FlowRunFilter.model_validate(
+                {"state": {"type": {"any_": ["PENDING", "RUNNING"]}}}
+            ),
+        ):
+            client.set_flow_run_state(run.id, Crashed(message="Cut off by a restart."), force=True)
+        if job.fault(datetime.now(UTC), timedelta(0)):
+            log.info("The last %s was missed or did not succeed: running it now.", job.name)
+            client.create_flow_run_from_deployment(deployment)

@@ -24,7 +24,7 @@ from prefect.settings import (
 )
 
 from calibrant.errors import InputError
-from calibrant.flows.secret import SECRET, kept_secret, new_secret
+from calibrant.flows.environment import SECRET, kept_secret, new_secret
 
 _PATIENCE = 20  # seconds
 

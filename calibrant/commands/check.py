@@ -8,7 +8,7 @@ from calibrant.progress import duration, log
 
 if TYPE_CHECKING:
     from calibrant.workspace.checks import Plan
-    from calibrant.workspace.graph import Stage
+    from calibrant.workspace.dvc import Stage
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -18,10 +18,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     telemetry.turn_off()
     from calibrant.tasks.settings.file import load_params
-    from calibrant.workspace import checks, graph, root
+    from calibrant.workspace import checks, dvc, root
 
     with root.enter():
-        names = [args.flow] if args.flow else list(graph.FLOWS)
+        names = [args.flow] if args.flow else list(dvc.FLOWS)
         plan = checks.make_plan(load_params(), names, download=True)
         seconds = _estimate(plan)
     for name, stages in plan.flows.items():

@@ -24,10 +24,10 @@ def run(args: Namespace) -> int:
     start = time.monotonic()
     telemetry.turn_off()
     from calibrant.flows.environment import configure_prefect
-    from calibrant.workspace import checks, graph, params, root
+    from calibrant.workspace import checks, dvc, params, root
 
     changes = params.parse_assignments(args.set)
-    names = [args.flow] if args.flow else list(graph.FLOWS)
+    names = [args.flow] if args.flow else list(dvc.FLOWS)
     with root.enter() as workspace:
         plan = checks.make_plan(params.change_params(changes), names)
         plan.report()
@@ -53,7 +53,7 @@ def run(args: Namespace) -> int:
 
 def _stop_stages_on_signals() -> None:
     """The flows then end at once, as failed, and what has finished stays finished."""
-    from calibrant.workspace.reproduce import stop
+    from calibrant.workspace.dvc import stop
 
     def handle(number: int, frame: Any) -> None:
         log.error("calibrant: stopping. The next run goes on from here.")

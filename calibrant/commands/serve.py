@@ -64,7 +64,7 @@ def run(args: Namespace) -> None:
                 raise
             log.warning("The pipeline job will fail, though live use goes on: %s", error)
     configure_prefect(workspace, args.port)
-    from calibrant.flows.serve import serve_jobs
+    from calibrant.flows.scheduled import serve_jobs
     from calibrant.flows.server import how_to_log_in, prefect_api
 
     with schedule.turn("serve") as free:

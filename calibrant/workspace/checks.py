@@ -11,7 +11,7 @@ from calibrant.progress import log
 from calibrant.tasks.settings import Params
 from calibrant.tasks.settings.file import read_yaml
 from calibrant.tasks.sources import FINGERPRINTS, Sources, record_fingerprints, sources
-from calibrant.workspace.graph import REMOTE, Stage, open_repo, read_flows
+from calibrant.workspace.dvc import REMOTE, Stage, open_repo, read_flows
 from calibrant.workspace.outlook import Outlook, disk_needed, fine_tunes, look_ahead
 
 
@@ -113,7 +113,7 @@ def _require_usable_models(params: Params, stage: str, download: bool) -> None:
         if download and not hub.find_local(model):
             log.info("Downloading %s.", model)
         if folder := hub.locate(model) if download else hub.find_local(model):
-            from calibrant.workspace.checkpoints import require_usable
+            from calibrant.workspace.pretrained import require_usable
 
             require_usable(params, key, folder)
 

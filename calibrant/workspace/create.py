@@ -13,8 +13,8 @@ from calibrant.errors import InputError
 from calibrant.io.artifacts import read_json, write_json
 from calibrant.io.atomic import replacing
 from calibrant.tasks.settings.file import PARAMS
-from calibrant.workspace import team_folder, templates
-from calibrant.workspace.graph import REMOTE, open_repo
+from calibrant.workspace import group_access, templates
+from calibrant.workspace.dvc import REMOTE, open_repo
 from calibrant.workspace.history import commit, git
 from calibrant.workspace.params import change_params
 from calibrant.workspace.root import UNFINISHED, link
@@ -82,7 +82,7 @@ def connect_cohort(paths: Sequence[Path]) -> None:
 
 def connect_remote(url: str) -> None:
     if "://" not in url:
-        team_folder.create(Path(url))
+        group_access.create(Path(url))
     with _dvc_config() as config:
         # Its other options, such as an endpoint, outlive a change of URL.
         config["remote"].setdefault(REMOTE, {}).update(url=url, verify=True)
@@ -90,7 +90,7 @@ def connect_remote(url: str) -> None:
 
 
 def connect_shared_cache(folder: Path) -> None:
-    team_folder.create(folder)
+    group_access.create(folder)
     with open_repo() as repo:
         old = Path(repo.cache.local_cache_dir)
     if old.is_dir() and old.resolve() != folder.resolve():
@@ -137,7 +137,7 @@ def _share(old: Path, new: Path) -> None:
     """Bring earlier results along, or they would be computed again."""
     for source in sorted(filter(Path.is_file, old.rglob("*"))):
         if not (target := new / source.relative_to(old)).exists():
-            team_folder.make_folder(new, target.parent)
+            group_access.make_folder(new, target.parent)
             with replacing(target) as partial:
                 shutil.copyfile(source, partial)
                 partial.chmod(0o444)

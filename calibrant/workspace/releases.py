@@ -126,7 +126,7 @@ def _refuse_one_sided(params: Params) -> None:
 
 def _refuse_unfinished(params: Params) -> None:
     from calibrant.tasks.sources import record_fingerprints, sources
-    from calibrant.workspace.graph import read_flows
+    from calibrant.workspace.dvc import read_flows
 
     record_fingerprints(params, [name for name in sources(params) if "@" not in name])
     stages = {stage.name: stage for stage in read_flows(["reports"])["reports"]}

@@ -7,7 +7,7 @@ results. Nothing here knows what they need, so nothing that they can reach is de
 from pathlib import Path
 from typing import Any
 
-from calibrant.workspace.graph import REMOTE, open_repo, read_flows
+from calibrant.workspace.dvc import REMOTE, open_repo, read_flows
 from calibrant.workspace.root import DAMAGED_LOCK
 
 _RESUME_STORE = Path("data/.store")

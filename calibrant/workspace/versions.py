@@ -16,7 +16,7 @@ from calibrant.io.artifacts import read_json, write_json
 from calibrant.io.atomic import copy_whole, replacing
 
 if TYPE_CHECKING:
-    from calibrant.workspace.cache import Cache
+    from calibrant.workspace.dvc import Cache
 
 LIVE, DATA, STORE = Path("live"), Path("data"), Path("data/.store/live")
 _PROMOTED = LIVE / "release.json"
@@ -52,13 +52,13 @@ class Versions:
 
     @cached_property
     def _cache(self) -> "Cache":
-        from calibrant.workspace.cache import Cache
+        from calibrant.workspace.dvc import Cache
 
         return Cache()
 
     def record(self, folder: Path) -> None:
         """Put the folder's files in the cache, and only then point to them."""
-        from calibrant.workspace.graph import open_repo
+        from calibrant.workspace.dvc import open_repo
 
         pointer = pointer_of(folder)
         if pointer.exists() and _counts(folder) == _recorded_counts(pointer):
@@ -92,7 +92,7 @@ class Versions:
 
     def copies(self, folder: Path) -> dict[Path, tuple[str, Path]] | None:
         """Each recorded file's MD5 and its sound copy in the cache; None if any can't be had."""
-        from calibrant.workspace.graph import open_repo
+        from calibrant.workspace.dvc import open_repo
 
         pointer = pointer_of(folder)
         folder.mkdir(parents=True, exist_ok=True)  # or DVC checks it out, file by file
@@ -107,7 +107,7 @@ class Versions:
         """Send what the remote lacks. The result is for a summary, and empty without a remote."""
         from dvc.config import Config
 
-        from calibrant.workspace.graph import REMOTE
+        from calibrant.workspace.dvc import REMOTE
 
         config = Config(".dvc")
         remote = config["remote"].get(REMOTE, {}).get("url")

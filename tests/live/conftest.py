@@ -66,7 +66,7 @@ def save_nli_model(folder):
 def run_stages(stages, changes):
     """In this process, which has torch loaded; then tell DVC that they have run."""
     from calibrant.tasks.sources import record_fingerprints
-    from calibrant.workspace.graph import open_repo
+    from calibrant.workspace.dvc import open_repo
     from calibrant.workspace.params import change_params
 
     params = change_params(changes)

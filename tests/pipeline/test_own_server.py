@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from calibrant.flows.secret import SECRET, kept_secret
+from calibrant.flows.environment import SECRET, kept_secret
 from calibrant.proxy import bypass_for_loopback
 from calibrant.telemetry import OFF
 

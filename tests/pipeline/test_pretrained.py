@@ -12,7 +12,7 @@ from calibrant.errors import InputError, is_transient
 from calibrant.models import hub
 from calibrant.tasks.settings.file import load_params
 from calibrant.tasks.sources import FINGERPRINTS, record_fingerprints
-from calibrant.workspace.checkpoints import require_usable
+from calibrant.workspace.pretrained import require_usable
 
 from .imports import ROOT
 

@@ -226,7 +226,7 @@ def test_an_s3_remote(logits_workspace, s3, tmp_path):
 
 
 def test_a_stage_has_the_users_umask_even_while_dvc_has_cleared_it(tmp_path, monkeypatch):
-    from calibrant.workspace.reproduce import reproduce
+    from calibrant.workspace.dvc import reproduce
 
     monkeypatch.chdir(tmp_path)
     (tmp_path / "dvc.py").write_text("open('made', 'w').close()")  # in place of `python -m dvc`

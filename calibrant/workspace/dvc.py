@@ -1,24 +1,134 @@
-"""Results that exist already, in the cache or on the remote: fetch, verify and publish them.
-
-`dvc repro --pull` would do most of this, but it fails the stage when the remote is down, copies the
-whole run cache for every stage, and trusts any read-only object without hashing it.
-"""
+"""The graph as DVC sees it: each flow's stages in order, and what has changed for each."""
 
 import hashlib
 import json
+import logging
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import networkx
+from dvc.exceptions import DvcException
+from dvc.repo import Repo, lock_repo
 from dvc.stage.cache import _can_hash, _get_stage_hash
 from dvc_data.hashfile.hash_info import HashInfo
 from dvc_objects.fs.generic import copy
-from dvc_objects.fs.utils import as_atomic
+from dvc_objects.fs.utils import as_atomic, umask
 
+from calibrant.errors import InputError
 from calibrant.progress import log
-from calibrant.workspace import team_folder
-from calibrant.workspace.graph import REMOTE, open_repo
+from calibrant.tasks.guard import RUN_PID, kill_children
+from calibrant.workspace import group_access
+
+# A flow is these stages and everything that they depend on.
+FLOWS = {"reports": ("report",), "sets": ("digits", "sets_report")}
+
+# Made by `init --remote`. A default remote that DVC had before may be no place for patient data.
+REMOTE = "calibrant"
+
+logging.getLogger("dvc").setLevel(logging.CRITICAL)
+
+_ONE_THREAD = threading.Lock()
+_NEVER_RUN, _SOURCES = "has not run yet", "its input from outside the workspace"
+_NETWORK_CODE = "calibrant/models/runtime.py"
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    upstream: tuple[str, ...]
+    runs_network: bool
+    fresh: bool  # It, and all that is upstream, matches dvc.lock, with its outputs in place.
+    reasons: tuple[str, ...]  # Why dvc.lock's result won't do. Empty if it only needs fetching.
+    missing: tuple[str, ...]  # Dependencies that are absent, and that no stage makes.
+    outputs: tuple[str, ...]
+
+    @property
+    def has_new_sources(self) -> bool:
+        return bool({_NEVER_RUN, f"{_SOURCES} changed"}.intersection(self.reasons))
+
+
+@contextmanager
+def open_repo() -> Iterator[Repo]:
+    """A new Repo each time: one can't be shared between threads, and goes stale as stages end."""
+    try:
+        with _ONE_THREAD, Repo(_wait_for_lock=True) as repo, lock_repo(repo):
+            yield repo
+    except DvcException as error:
+        raise InputError(f"DVC: {error}") from None
+
+
+def read_flows(names: list[str]) -> dict[str, list[Stage]]:
+    with open_repo() as repo:
+        graph = repo.index.graph  # Edges point upstream.
+        stages: dict[Any, Stage] = {}
+
+        def describe(node: Any) -> Stage:
+            if node not in stages:
+                upstream = [describe(parent) for parent in graph.successors(node)]
+                stages[node] = _describe(node, upstream, repo.index.outs)
+            return stages[node]
+
+        flows = {}
+        for name in names:
+            ends = [node for node in graph if node.addressing in FLOWS[name]]
+            nodes = [node for end in ends for node in networkx.dfs_postorder_nodes(graph, end)]
+            flows[name] = [describe(node) for node in dict.fromkeys(nodes)]
+        return flows
+
+
+def _describe(node: Any, upstream: list[Stage], outs: Any) -> Stage:
+    made = [out.fs_path for out in outs]
+    absent = [
+        dep
+        for dep in node.deps
+        if not dep.exists and not any(dep.fs.overlaps(dep.fs_path, path) for path in made)
+    ]
+    reasons = _changes(node) or [f"follows {stage.name}" for stage in upstream if stage.reasons][:1]
+    return Stage(
+        name=node.addressing,
+        upstream=tuple(stage.name for stage in upstream),
+        runs_network=any(dep.def_path == _NETWORK_CODE for dep in node.deps),
+        fresh=not reasons and all(stage.fresh for stage in upstream) and not node.changed(),
+        reasons=tuple(reasons),
+        missing=tuple(dep.def_path for dep in absent),
+        outputs=tuple(out.fs_path for out in node.outs if not node.is_data_source),
+    )
+
+
+def _changes(node: Any) -> list[str]:
+    if not all(out.hash_info for out in node.outs):
+        return [_NEVER_RUN]
+    changed = ["its command"] if node.changed_stage() else []
+    for dep in node.deps:
+        for path, status in dep.status().items():
+            if path == "fingerprints.yaml":
+                changed.append(_SOURCES)
+            elif isinstance(status, dict):
+                changed += _changed_keys(dep.hash_info.value or {}, dep.read_params()) or status
+            elif status != "deleted":
+                changed.append(path)
+    if not changed and REMOTE not in node.repo.config["remote"] and not node.outs_cached():
+        return ["its result is not in the cache"]
+    return [f"{what} changed" for what in changed]
+
+
+def _changed_keys(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> list[str]:
+    keys = []
+    for key in {**old, **new}:
+        if isinstance(old.get(key), dict) and isinstance(new.get(key), dict):
+            keys += _changed_keys(old[key], new[key], f"{prefix}{key}.")
+        elif key not in old or key not in new or old[key] != new[key]:
+            keys.append(prefix + key)
+    return keys
 
 
 class Cache:
@@ -33,7 +143,7 @@ class Cache:
             self._shared = Path(repo.cache.local_cache_dir) if is_shared else None
         self._remote_folder: Path | None = None
         if self._shared and self._shared.is_dir():
-            team_folder.mend(self._shared)
+            group_access.mend(self._shared)
 
     def learn_runs(self) -> None:
         """Copy the remote's run cache: which inputs gave which outputs, for every teammate."""
@@ -73,7 +183,7 @@ class Cache:
             hashes += _files(cache, hashes)
             if team := self._remote_folder:  # DVC would make these with the user's umask.
                 for oid in hashes:
-                    team_folder.make_folder(team, Path(remote.oid_to_path(oid)).parent)
+                    group_access.make_folder(team, Path(remote.oid_to_path(oid)).parent)
             for oid in self._damaged_on_remote.intersection(hashes):
                 _put(cache, cache.oid_to_path(oid), remote, remote.oid_to_path(oid), team)
                 self._damaged_on_remote.discard(oid)
@@ -110,7 +220,7 @@ class Cache:
                 raise FileNotFoundError
             if remote.fs.protocol == "local" and not self._remote_folder:
                 self._remote_folder = Path(remote.path)
-                team_folder.mend(self._remote_folder)
+                group_access.mend(self._remote_folder)
         except Exception as error:
             self._give_up(error)
             yield None
@@ -191,7 +301,50 @@ def _put(source: Any, path: str, target: Any, destination: str, team: Path | Non
         target.makedirs(target.fs.parent(destination))
         copy(source.fs, path, target.fs, destination)
         return
-    team_folder.make_folder(team, Path(destination).parent)
+    group_access.make_folder(team, Path(destination).parent)
     with as_atomic(target.fs, destination) as partial:
         copy(source.fs, path, target.fs, partial)
         target.protect(partial)
+
+
+# The stage has given the cause by then, and this remark of DVC's would only bury it.
+_STAGE_FAILED = re.compile(r"failed to run: .*, exited with (-?\d+)")
+
+_stopping = threading.Event()
+
+
+def stop() -> None:
+    """Kill the stages that are running, and start no more."""
+    _stopping.set()
+    kill_children()
+
+
+def reproduce(stage: str) -> int:
+    """0 for success, EX_TEMPFAIL if another try may work, and otherwise 1.
+
+    The stage's lines go to the terminal alone, never to Prefect.
+    """
+    if _stopping.is_set():
+        return 1
+    status = None
+    with subprocess.Popen(
+        [sys.executable, "-m", "dvc", "--wait-for-lock", "repro", "--single-item", stage],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        env={**os.environ, RUN_PID: str(os.getpid())},
+        umask=umask,  # The user's. While another thread opens a Repo, DVC sets the process's to 0.
+        text=True,
+        errors="replace",
+    ) as dvc:
+        for line in dvc.stderr or ():
+            if failed := _STAGE_FAILED.search(line):
+                status = int(failed[1])
+            elif line.strip():
+                log.info("%s: %s", stage, line.rstrip().removeprefix(f"{stage}: "))
+    if dvc.returncode == 0:
+        return 0
+    if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
+        log.error("%s: It was killed, perhaps for want of memory.", stage)
+    # Where DVC itself failed, it was at the disk or the cache.
+    return 1 if status == 1 else os.EX_TEMPFAIL
