@@ -20,12 +20,12 @@ from machine import describe, matmul_rate, seconds
 from transformers import Trainer, TrainerCallback, TrainingArguments
 
 from calibrant import read_cohort
-from calibrant.models.finetuning.learner import Learner
-from calibrant.models.finetuning.loss import targets_of
-from calibrant.models.finetuning.recipe import Recipe, Studies
-from calibrant.models.finetuning.start import starting_network
-from calibrant.models.finetuning.team import Team
 from calibrant.models.runtime import pick_device, pick_dtype
+from calibrant.models.training.processes import Team
+from calibrant.models.vit_gpt2.finetuning import Learner
+from calibrant.models.vit_gpt2.loss import targets_of
+from calibrant.models.vit_gpt2.settings import Recipe, Studies
+from calibrant.models.vit_gpt2.start import starting_network
 
 PAPER = Recipe("google/vit-base-patch16-224-in21k", "openai-community/gpt2")
 BATCH, PATCHES, WIDTH, LAYERS, VOCABULARY = 8, 197, 768, 12, 50257

@@ -21,9 +21,9 @@ import torch
 from finetuning import PAPER, noise_studies, operations
 from machine import describe, matmul_rate, seconds
 
-from calibrant.models.finetuning.run import finetune
 from calibrant.models.runtime import pick_device, pick_dtype
 from calibrant.models.sampling.settings import Sampling
+from calibrant.models.vit_gpt2.finetuning import finetune
 from calibrant.models.vit_gpt2.generator import ReportGenerator
 from calibrant.models.vit_gpt2.network import Network
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from calibrant.cohorts.store import open_images
 from calibrant.io.artifacts import read_parquet, write_json, write_metrics
-from calibrant.models.finetuning.recipe import NewDecoder, NewEncoder, Recipe, Studies
+from calibrant.models.vit_gpt2.settings import NewDecoder, NewEncoder, Recipe, Studies
 from calibrant.progress import log
 from calibrant.tasks.settings import Params
 
@@ -44,7 +44,7 @@ def _adopt(generator: str, image_size: int) -> None:
 
 
 def _train(params: Params) -> dict[str, Any]:
-    from calibrant.models.finetuning.run import finetune
+    from calibrant.models.vit_gpt2.finetuning import finetune
 
     settings = params.finetune.model_dump(exclude={"generator", "processes"}, exclude_none=True)
     for half, new in (("encoder", NewEncoder), ("decoder", NewDecoder)):

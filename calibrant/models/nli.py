@@ -14,11 +14,10 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, Deberta
 from calibrant.errors import InputError
 from calibrant.models.dense import freeze_linears
 from calibrant.models.hub import locate
+from calibrant.models.loading import load_model, load_tokenizer
 from calibrant.models.runtime import pick_device, pick_dtype
 from calibrant.models.text.batches import Batch, TextRunner, normalise, token_limit
-from calibrant.models.text.encoder import TextEncoder
-from calibrant.models.text.layers import is_supported
-from calibrant.models.text.loading import load_model, load_tokenizer
+from calibrant.models.text.encoder import TextEncoder, is_supported
 
 CLASSES = ("entailment", "neutral", "contradiction")
 # A text entails itself at any softmax temperature, so no model is asked.

@@ -7,11 +7,11 @@ import torch
 from PIL import Image
 from transformers import GPT2Config, GPT2LMHeadModel, VisionEncoderDecoderModel, ViTConfig, ViTModel
 
-from calibrant.models.finetuning.recipe import NewDecoder, NewEncoder, Recipe, Studies
-from calibrant.models.finetuning.scratch import learn_tokenizer
 from calibrant.models.vit_gpt2.generator import ReportGenerator
 from calibrant.models.vit_gpt2.network import Network
 from calibrant.models.vit_gpt2.preprocessing import Preprocessing
+from calibrant.models.vit_gpt2.settings import NewDecoder, NewEncoder, Recipe, Studies
+from calibrant.models.vit_gpt2.start import learn_tokenizer
 
 
 @pytest.fixture(scope="session")

@@ -14,14 +14,13 @@ import transformers
 from PIL import Image
 
 from calibrant.errors import InputError
-from calibrant.models.finetuning import checkpoints
-from calibrant.models.finetuning.learner import Learner
-from calibrant.models.finetuning.recipe import NewEncoder, split_patients
-from calibrant.models.finetuning.run import finetune
-from calibrant.models.finetuning.team import Team
 from calibrant.models.sampling.settings import Sampling
+from calibrant.models.training import checkpoints
+from calibrant.models.training.processes import Team
+from calibrant.models.vit_gpt2.finetuning import Learner, finetune
 from calibrant.models.vit_gpt2.generator import ReportGenerator
 from calibrant.models.vit_gpt2.network import Network
+from calibrant.models.vit_gpt2.settings import NewEncoder, split_patients
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -158,7 +157,8 @@ def test_a_failed_write_keeps_the_last_checkpoint(spots, recipe, tmp_path, steps
 
 KILLED_WHILE_SAVING = """
 import itertools, os, pathlib, pickle, sys
-from calibrant.models.finetuning import checkpoints, run
+from calibrant.models.training import checkpoints
+from calibrant.models.vit_gpt2 import finetuning as run
 checkpoints.SHORTEST_INTERVAL, checkpoints.TIME_SHARE = 0, float("inf")
 calls = itertools.count(1)
 os.fsync = lambda _: next(calls) == 12 and os.kill(os.getpid(), 9)

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import Dinov2Config, Dinov2Model
 
-from calibrant.models.finetuning.learner import Learner
-from calibrant.models.finetuning.loss import summed_loss, targets_of
-from calibrant.models.finetuning.recipe import Studies, split_patients
-from calibrant.models.finetuning.start import starting_network
-from calibrant.models.finetuning.team import Team
+from calibrant.models.training.processes import Team
+from calibrant.models.vit_gpt2.finetuning import Learner
+from calibrant.models.vit_gpt2.loss import summed_loss, targets_of
+from calibrant.models.vit_gpt2.settings import Studies, split_patients
+from calibrant.models.vit_gpt2.start import starting_network
 
 NO_DROPOUT = {"embd_pdrop": 0.0, "attn_pdrop": 0.0, "resid_pdrop": 0.0}
 REPORTS = ["The lungs are clear. Small left effusion.", "No.", "", "Ünusual <|endoftext|> text"]

@@ -15,8 +15,8 @@ from safetensors.torch import load_file, save_file
 
 import calibrant
 from calibrant.models.batching import BatchLimit
-from calibrant.models.sampling import sampler
 from calibrant.models.sampling.settings import Sampling
+from calibrant.models.vit_gpt2 import sampler
 from calibrant.models.vit_gpt2.generator import ReportGenerator
 from calibrant.models.vit_gpt2.preprocessing import Preprocessing
 
@@ -189,7 +189,7 @@ def test_a_gpu_worker_needs_no_table_library(folder):
     program = f"""
 import sys
 sys.modules.update(dict.fromkeys({absent}))
-import calibrant.models.finetuning.run, calibrant.models.sampling.job
+import calibrant.models.vit_gpt2.finetuning, calibrant.models.sampling.job
 from PIL import Image
 from calibrant import ReportGenerator
 print(len(ReportGenerator.from_pretrained(sys.argv[1]).sample([Image.new("L", (9, 9))], 3, 4)[0]))

@@ -12,7 +12,7 @@ from calibrant.errors import InputError
 from calibrant.io.tables.read import read_table
 from calibrant.models.labeler import Labeler
 from calibrant.models.labeler.check import STATED_AND_DENIED, TEXTS, check_reading, misreadings
-from calibrant.models.labeler.sentences import split_sentences
+from calibrant.models.labeler.network import split_sentences
 from calibrant.models.labeler.teaching import Teacher, borne_out
 from calibrant.models.labeler.training import Recipe, train_labeler, unlearned_conditions
 

@@ -11,7 +11,7 @@ from calibrant.conditions import NEGATIVE, NOT_MENTIONED, POSITIVE, UNCERTAIN
 from calibrant.errors import InputError
 from calibrant.models.labeler import Labeler
 from calibrant.models.labeler.folder import save_trained
-from calibrant.models.labeler.sentences import report_log_likelihoods, split_sentences
+from calibrant.models.labeler.network import report_log_likelihoods, split_sentences
 from calibrant.models.labeler.start import pretrained_start
 from calibrant.models.text.batches import own_tokenizer, pad
 

@@ -11,8 +11,12 @@ from calibrant.conditions import CONDITIONS
 from calibrant.models.dense import FrozenLinear
 from calibrant.models.labeler.check import check_reading
 from calibrant.models.labeler.folder import load_network, read_record
-from calibrant.models.labeler.network import LabelerNetwork, by_condition
-from calibrant.models.labeler.sentences import report_logits, split_sentences
+from calibrant.models.labeler.network import (
+    LabelerNetwork,
+    by_condition,
+    report_logits,
+    split_sentences,
+)
 from calibrant.models.runtime import pick_device, pick_dtype
 from calibrant.models.text.batches import MAX_TOKENS, TextRunner, normalise, token_limit
 from calibrant.models.text.encoder import TextEncoder

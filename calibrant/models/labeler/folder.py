@@ -16,8 +16,8 @@ from calibrant.errors import InputError
 from calibrant.io.hashes import hash_file
 from calibrant.models.hub import CHEXBERT_FILE, locate, locate_file
 from calibrant.models.labeler.network import LabelerNetwork, read_checkpoint
-from calibrant.models.text.layers import is_supported
-from calibrant.models.text.loading import load_tokenizer
+from calibrant.models.loading import load_tokenizer
+from calibrant.models.text.encoder import is_supported
 
 FORMAT = 2  # 1 had no `by_sentence`: its labelers read whole reports
 

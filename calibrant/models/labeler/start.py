@@ -12,8 +12,8 @@ from transformers import BertConfig, BertModel, PreTrainedTokenizerFast
 from calibrant.models.hub import locate
 from calibrant.models.labeler.folder import read_base
 from calibrant.models.labeler.network import LabelerNetwork
+from calibrant.models.loading import load_model
 from calibrant.models.text.batches import MAX_TOKENS
-from calibrant.models.text.loading import load_model
 
 MAX_WORDS = 8000
 NEIGHBOURS = (-2, -1, 1, 2)  # the small BERT has an attention head for each

@@ -13,7 +13,7 @@ from calibrant.conditions import CONDITIONS, NEGATIVE, NOT_MENTIONED, POSITIVE, 
 from calibrant.models.labeler import lexicon
 from calibrant.models.labeler.check import TEXTS
 from calibrant.models.labeler.lexicon import LEXICON
-from calibrant.models.labeler.sentences import split_sentences
+from calibrant.models.labeler.network import split_sentences
 
 LEAST_BORNE_OUT = 0.6  # of a condition's positives must have a sentence that states it
 

@@ -14,9 +14,8 @@ from torch import Tensor
 
 from calibrant.conditions import CONDITIONS, NOT_MENTIONED, reported
 from calibrant.models.batching import BatchLimit
-from calibrant.models.labeler.network import LabelerNetwork
+from calibrant.models.labeler.network import LabelerNetwork, report_log_likelihoods, split_sentences
 from calibrant.models.labeler.resume import SavePoint
-from calibrant.models.labeler.sentences import report_log_likelihoods, split_sentences
 from calibrant.models.labeler.start import pretrained_start, small_start
 from calibrant.models.labeler.teaching import Teacher
 from calibrant.models.text.batches import normalise, own_tokenizer, pad, token_limit

@@ -1,1 +1,1 @@
-"""Drawing several reports per image, quickly."""
+"""The public settings of sampling. The sampler itself is in `vit_gpt2`."""

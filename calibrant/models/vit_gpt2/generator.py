@@ -18,10 +18,10 @@ from calibrant.models.batching import BatchLimit
 from calibrant.models.dense import freeze_linears
 from calibrant.models.hub import locate
 from calibrant.models.runtime import pick_device, pick_dtype
-from calibrant.models.sampling.sampler import Sampler
 from calibrant.models.sampling.settings import Sampling
 from calibrant.models.vit_gpt2.network import Network
 from calibrant.models.vit_gpt2.preprocessing import Picture
+from calibrant.models.vit_gpt2.sampler import Sampler
 
 # Samples decoded together, if they have up to 256 tokens in bfloat16. Should every one reach that
 # length, GPT-2's keys and values take 6 GB on a CPU and 24 GB on a GPU.

@@ -8,8 +8,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, dropout
 from transformers import GPT2Model
 
-from calibrant.models.vit_gpt2.decoder import attention_scales, decode
-from calibrant.models.vit_gpt2.network import Network
+from calibrant.models.vit_gpt2.network import Network, attention_scales, decode
 
 TOKENIZED_AT_ONCE = 1024
 

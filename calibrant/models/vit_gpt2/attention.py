@@ -7,6 +7,7 @@ CPU it is also several times faster than a small matrix product per head.
 """
 
 import math
+import threading
 
 import numpy as np
 import torch
@@ -14,11 +15,32 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 from transformers import GPT2Model
 
-from calibrant.models.sampling.memory import Memory
-from calibrant.models.vit_gpt2.decoder import attention_scales
+from calibrant.models.vit_gpt2.network import attention_scales
 
 PAGE = 32  # positions stored together: in bfloat16, one cache line
 STUDIES_AT_ONCE = 8  # few enough that their projections stay in a CPU's cache
+
+
+CACHE_LINE = 64
+
+
+class Memory(threading.local):
+    """Each thread has its own, so that several can sample from one generator."""
+
+    def __init__(self, dtype: torch.dtype, device: torch.device) -> None:
+        self.dtype, self.device = dtype, device
+        self._kept: dict[str, np.ndarray] = {}
+
+    def table(self, name: str, *shape: int) -> Tensor:
+        """An uninitialised tensor, which may overwrite the last one of this name."""
+        if self.device.type != "cpu":  # where torch's allocator keeps freed memory itself
+            return torch.empty(shape, dtype=self.dtype, device=self.device)
+        size = math.prod(shape) * self.dtype.itemsize
+        if len(self._kept.get(name, ())) < size + CACHE_LINE:
+            # Unlike torch, NumPy asks Linux for huge pages.
+            self._kept[name] = np.empty(size + CACHE_LINE, np.uint8)
+        start = -self._kept[name].ctypes.data % CACHE_LINE
+        return torch.from_numpy(self._kept[name][start : start + size]).view(self.dtype).view(shape)
 
 
 class TextAttention:

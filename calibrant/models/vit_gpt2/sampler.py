@@ -7,11 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from calibrant.models.dense import FrozenLinear, freeze_linears
-from calibrant.models.sampling.attention import ImageAttention, TextAttention
-from calibrant.models.sampling.memory import Memory
 from calibrant.models.sampling.settings import Sampling
-from calibrant.models.vit_gpt2.decoder import TANH_GELU, decode
-from calibrant.models.vit_gpt2.network import Network
+from calibrant.models.vit_gpt2.attention import ImageAttention, Memory, TextAttention
+from calibrant.models.vit_gpt2.network import TANH_GELU, Network, decode
 
 # Logits are worked on in pieces: on a CPU, pieces that the allocator reuses without page faults.
 LOGITS_AT_ONCE = {"cpu": 7 * 2**20, "cuda": 2**28}

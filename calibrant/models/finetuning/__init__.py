@@ -1,1 +1,0 @@
-"""Fine-tuning ViT-GPT2 on images and their reports."""
