@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from calibrant import PredictionSets
+from calibrant.conformal.sets.experiments import limited_sets
 from calibrant.conformal.sets.sample import Sample
 
 
@@ -40,9 +41,12 @@ def real(path: str) -> Iterator[tuple[str, Sample]]:
 
 
 def trial(known: Sample, new: Sample) -> Iterator[dict[str, object]]:
-    fitted = known.fit(PredictionSets())
-    for patients, sets in (("without", fitted.predict(new.logits)), ("with", new.predict(fitted))):
-        covered, later = sets[np.arange(len(new)), new.labels], new.over_limit(fitted)
+    fitted = PredictionSets().fit(*known.for_fit())
+    for patients, sets in (
+        ("without", fitted.predict(new.logits)),
+        ("with", limited_sets(fitted, new)),
+    ):
+        covered, later = sets[np.arange(len(new)), new.labels], fitted.over_limit(new.groups)
         yield {
             "patients": patients,
             "limit": fitted.most_studies_,

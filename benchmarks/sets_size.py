@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 from calibrant import PredictionSets
 from calibrant.classification.logit_files import read_labelled
-from calibrant.conformal.sets.coverage import measure
+from calibrant.conformal.sets.metrics import measure
 from calibrant.conformal.sets.sample import Sample
 
 METHODS = {
@@ -47,7 +47,7 @@ def report(name: str, sample: Sample, alpha: float, n_splits: int) -> None:
         trials = []
         for split in range(n_splits):
             known, test = sample.split(0.5, seed=1, trial=split)
-            fitted = known.fit(PredictionSets(alpha, random_state=split, **options))
+            fitted = PredictionSets(alpha, random_state=split, **options).fit(*known.for_fit())
             trials.append(measure(fitted.predict(test.logits), test.labels, alpha))
         means = (f"{key} {np.mean([trial[key] for trial in trials]):.3f}" for key in trials[0])
         print(f"  {method:20}", *means, flush=True)

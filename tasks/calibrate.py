@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from calibrant.classification.stored import LOGITS, read_sample
+from calibrant.classification.npz import LOGITS, read_sample
 from calibrant.conformal.sets.estimator import PredictionSets
 from calibrant.tasks.settings import Params
 
@@ -10,12 +10,6 @@ from calibrant.tasks.settings import Params
 def run(params: Params, name: str) -> None:
     sample = read_sample(Path("data/logits", name, LOGITS))
     calibration, _ = sample.split(params.sets.calibration_share, params.seed)
-    sets = PredictionSets(
-        alpha=params.sets.alpha,
-        score=params.sets.score,
-        scaling=params.sets.scaling,
-        allow_empty=params.sets.allow_empty,
-        class_conditional=params.sets.class_conditional,
-        random_state=params.seed,
-    )
-    calibration.fit(sets).save(f"data/calibrate/{name}.json")
+    options = params.sets.model_dump(exclude={"calibration_share", "trials", "runs"})
+    sets = PredictionSets(**options, random_state=params.seed).fit(*calibration.for_fit())
+    sets.save(f"data/calibrate/{name}.json")

@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from calibrant.classification.stored import LOGITS, SHIFTED, read_sample
+from calibrant.classification.npz import LOGITS, SHIFTED, read_sample
 from calibrant.classification.summary import as_curves, as_metrics
-from calibrant.conformal.sets.coverage import measure
 from calibrant.conformal.sets.estimator import PredictionSets
-from calibrant.conformal.sets.experiments import run_trial
+from calibrant.conformal.sets.experiments import limited_sets, run_trial
+from calibrant.conformal.sets.metrics import measure
 from calibrant.io.artifacts import read_json, write_json, write_metrics, write_parquet
 from calibrant.progress import progress
 from calibrant.tasks.settings import Params
@@ -22,7 +22,7 @@ def run(params: Params, name: str) -> None:
     sets, share = PredictionSets.load(f"data/calibrate/{name}.json"), params.sets.calibration_share
 
     _, test = sample.split(share, params.seed)
-    tested = measure(test.predict(sets), test.labels, sets.alpha) | {
+    tested = measure(limited_sets(sets, test), test.labels, sets.alpha) | {
         "accuracy": (test.logits.argmax(axis=1) == test.labels).mean(),
         "score": sets.score_,
         "temperature": sets.temperature_,
@@ -37,8 +37,9 @@ def run(params: Params, name: str) -> None:
         [record for number in numbers for record in run_trial(sample, shifted, sets, share, number)]
     )
 
+    later = 0 if test.groups is None else int(sets.over_limit(test.groups).sum())
     context: dict[str, Any] = {"settings": sets.get_params(), "grouped": sample.groups is not None}
-    context |= {"most_studies": sets.most_studies_, "over_limit": int(test.over_limit(sets).sum())}
+    context |= {"most_studies": sets.most_studies_, "over_limit": later}
     write_json(tested | context | read_json(source / "images.json"), out / "tested.json")
     write_parquet(trials, out / "trials.parquet")
     write_metrics(tested | as_metrics(trials), Path(f"data/metrics/evaluate_{name}.json"))

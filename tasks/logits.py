@@ -5,7 +5,7 @@ from pathlib import Path
 
 from calibrant.classification.examples import read_examples
 from calibrant.classification.logit_files import read_labelled
-from calibrant.classification.stored import LOGITS, SHIFTED, write_sample
+from calibrant.classification.npz import LOGITS, SHIFTED, write_sample
 from calibrant.errors import InputError
 from calibrant.io.artifacts import write_json
 from calibrant.tasks.classifier import FOLDER, WEIGHTS, starting_classifier

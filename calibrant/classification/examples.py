@@ -1,6 +1,5 @@
 """Labelled images: a folder per class, a table of files and labels, or CIFAR-100's binaries."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from calibrant.classification.logit_tables import (
     read_groups,
 )
 from calibrant.errors import InputError
+from calibrant.io.lots import lots
 from calibrant.io.tables.columns import find_column, refuse_cells, require_column
 from calibrant.io.tables.read import read_table
 
@@ -66,7 +66,7 @@ def read_examples(path: Path, training_share: float = 0) -> tuple[Examples, Exam
     if training is None:
         names = [f"{file.parent.name}/{file.name}" for file in examples.images]
         keys = names if examples.groups is None else examples.groups
-        training = np.array([_fraction(key) < training_share for key in keys], dtype=bool)
+        training = lots("classifier", keys) < training_share
     held_out = examples[~training].apart_from(examples[training])
     if not len(held_out):
         raise InputError(
@@ -146,7 +146,3 @@ def _read_cifar(path: Path) -> tuple[Examples, np.ndarray]:
     records = np.concatenate([train, test])
     examples = Examples(records["pixels"].transpose(0, 2, 3, 1), records["fine"].astype(str))
     return examples, np.arange(len(records)) < len(train)
-
-
-def _fraction(key: str) -> float:
-    return int.from_bytes(hashlib.blake2b(key.encode(), digest_size=4).digest()) / 2**32

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calibrant.conformal.sets.inputs import is_number
+from calibrant.conformal.sets.classes import is_number
 from calibrant.errors import InputError
 
 

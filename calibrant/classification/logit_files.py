@@ -6,9 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.classification.array_files import read_arrays
-from calibrant.conformal.sets import inputs
-from calibrant.conformal.sets.blocks import Reading, Rows
+from calibrant.classification.npz import read_arrays
+from calibrant.conformal.inputs import RowError, as_column, sorted_patients
+from calibrant.conformal.sets.blocks import Rows, Transform, as_matrix, probability_total
+from calibrant.conformal.sets.classes import (
+    class_names,
+    column_order,
+    find_names,
+    is_numbering,
+    label_columns,
+)
 from calibrant.conformal.sets.sample import Sample
 from calibrant.errors import InputError
 
@@ -35,8 +42,8 @@ def read_labelled(
 ) -> Sample:
     """Logits and labels. `group` names the patient column; `classes`, or `like`'s, are expected."""
     classes = like.classes if like else classes
-    found = _read(path, True, group, classes)
-    if found.named_probabilities and inputs.probability_total(found.logits) is None:
+    found = read_logits(path, classes, group, labelled=True)
+    if found.named_probabilities and probability_total(found.logits) is None:
         raise InputError(
             f"{path.name}: the values are named as probabilities, but a row's don't sum to 1. Give "
             "one for each class and nothing else; or, if they are logits, name them so."
@@ -46,49 +53,46 @@ def read_labelled(
     return Sample(found.logits, found.labels, found.groups, found.classes or classes)
 
 
-def read_new(path: Path, classes: list[str] | None, group: str | None = None) -> Contents:
-    """Logits to make sets for, with the columns in the order of calibration's `classes`."""
-    return _read(path, False, group, classes)
-
-
-def _read(path: Path, labelled: bool, group: str | None, classes: list[str] | None) -> Contents:
+def read_logits(
+    path: Path, classes: list[str] | None, group: str | None = None, labelled: bool = False
+) -> Contents:
+    """With the columns in the order of `classes`, if those are known."""
     if path.suffix.lower() in (".npz", ".npy"):
         raw = _read_arrays(path, labelled, group)
     else:
         from calibrant.classification.logit_tables import read_columns  # imports pandas
 
-        raw = Contents(*read_columns(path, labelled, group, classes))
+        raw = Contents(**read_columns(path, labelled, group, classes))
     try:
         return _checked(raw, classes, labelled)
-    except inputs.RowError as error:
-        if raw.others is None:
-            raise InputError(f"{path.name}: {error}") from None
-        raise InputError(f"{path.name}, row {raw.others.index[error.row]} {error.fault}") from None
     except InputError as error:
+        if isinstance(error, RowError) and raw.others is not None:
+            row = raw.others.index[error.row]
+            raise InputError(f"{path.name}, row {row} {error.fault}") from None
         raise InputError(f"{path.name}: {error}") from None
 
 
 def _checked(raw: Contents, wanted: list[str] | None, labelled: bool) -> Contents:
-    logits = inputs.as_matrix(raw.logits)
+    logits = as_matrix(raw.logits)
     n_rows, n_classes = logits.shape
-    names = inputs.class_names(None, raw.classes, n_classes)
+    names = class_names(None, raw.classes, n_classes)
     if wanted and len(wanted) != n_classes:
         raise InputError(f"There are {n_classes} columns of logits for {len(wanted)} classes.")
     # A calibration array keeps its order, which new arrays without names will share.
     header = raw.others is not None and all(str(name).isdecimal() for name in names or ())
-    if names and not wanted and (header or not labelled) and inputs.is_numbering(names):
+    if names and not wanted and (header or not labelled) and is_numbering(names):
         # 0, 1, 10, 11, 2 is how a sorted header spells 0, 1, 2, ...
-        wanted = [names[at] for at in inputs.find_names(range(n_classes), names)]
+        wanted = [names[at] for at in find_names(range(n_classes), names)]
     if names and wanted and names != wanted:
-        logits, names = logits[:, inputs.column_order(names, wanted)], wanted
-    Rows(logits, Reading(total=inputs.probability_total(logits))).map(lambda block: None)  # checks
+        logits, names = logits[:, column_order(names, wanted)], wanted
+    Rows(logits, Transform(total=probability_total(logits))).map(lambda block: None)  # checks
     labels = groups = None
     if raw.labels is not None:
-        labels = inputs.as_vector(raw.labels, "labels", n_rows)
-        labels = inputs.label_columns(labels, n_classes, names or wanted)
+        labels = as_column(raw.labels, "labels", n_rows, "rows")
+        labels = label_columns(labels, n_classes, names or wanted)
     if raw.groups is not None:
-        groups = inputs.as_vector(raw.groups, "groups", n_rows)
-        groups = inputs.group_codes(groups) if labelled else groups
+        groups = as_column(raw.groups, "groups", n_rows, "rows")
+        groups = sorted_patients(groups) if labelled else groups
     return Contents(logits, labels, groups, names, raw.others, raw.named_probabilities)
 
 

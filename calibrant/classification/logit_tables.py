@@ -5,13 +5,13 @@ Roles come from names alone. By its values, a covariate can't be told from a log
 
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from calibrant.cohorts.patients import PATIENT, patient_keys
-from calibrant.conformal.sets.inputs import MARKED, find_names, is_number, is_numbering
+from calibrant.conformal.sets.classes import MARKED, find_names, is_number, is_numbering
 from calibrant.errors import InputError
 from calibrant.io.tables.columns import (
     find_column,
@@ -37,19 +37,10 @@ _REMEDY = (
 )
 
 
-class Columns(NamedTuple):
-    logits: np.ndarray
-    labels: np.ndarray | None
-    groups: np.ndarray | None
-    classes: list[str]
-    others: pd.DataFrame
-    named_probabilities: bool
-
-
 def read_columns(
     path: Path, labelled: bool, group: str | None, wanted: list[str] | None
-) -> Columns:
-    """`wanted` are the classes, if they are known."""
+) -> dict[str, Any]:
+    """The fields of `logit_files.Contents`. `wanted` are the classes, if they are known."""
     # Never a class's bare name, which a cell of the first row may hold too.
     marks = [f"{kind}_{wanted[0] if wanted else 0}" for kind in ("logit", "prob")]
     table = read_table(path, expect=[*marks, *(LABEL_COLUMNS if labelled else ())])
@@ -67,8 +58,13 @@ def read_columns(
     if group:
         groups = read_groups(table, group) if labelled else _new_groups(table, group)
     probabilities = all(_kind(name) == "p" and name != classes[name] for name in classes)
-    logits = numbers(table, list(classes))
-    return Columns(logits, labels, groups, list(classes.values()), others, probabilities)
+    found: dict[str, Any] = {
+        "logits": numbers(table, list(classes)),
+        "labels": labels,
+        "groups": groups,
+    }
+    found |= {"classes": list(classes.values()), "others": others}
+    return found | {"named_probabilities": probabilities}
 
 
 def filled_texts(table: pd.DataFrame, column: str) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from calibrant.conformal.sets.coverage import set_sizes
+from calibrant.conformal.sets.metrics import set_sizes
 from calibrant.errors import InputError
 from calibrant.io.atomic import replacing
 

@@ -3,10 +3,8 @@
 import re
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from calibrant.conformal.sets.coverage import RANK_STRATA
 from calibrant.conformal.sets.experiments import CHOSEN
 
 _KEYS = ["alpha", "score", "method"]
@@ -22,14 +20,6 @@ def summarise(trials: pd.DataFrame, experiment: str) -> pd.DataFrame:
     if "temperature" in summary:
         summary["temperature"] = settings["temperature"].median()
     return summary.reset_index()
-
-
-def rank_range(lowest: float) -> str:
-    """The name of the stratum of difficulty that starts at this rank."""
-    at = int(np.searchsorted(RANK_STRATA, lowest))
-    if at == len(RANK_STRATA):
-        return f"{lowest:.0f}+"
-    return "1" if lowest == 1 else f"{lowest:.0f}-{RANK_STRATA[at]}"
 
 
 def as_metrics(trials: pd.DataFrame) -> dict[str, Any]:

@@ -41,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from calibrant.classification.logit_files import read_new
+    from calibrant.classification.logit_files import read_logits
     from calibrant.classification.set_files import check_output, write_sets
 
     files = [args.calibration, args.new]
@@ -61,7 +61,7 @@ def run(args: argparse.Namespace) -> None:
         fitted = _load(args.calibration, given) if saved else _fit(args, given)
         names = fitted.classes_.astype(str).tolist()
         numbered = fitted.classes_.dtype.kind == "i" and names == [*map(str, range(len(names)))]
-        new = read_new(args.new, args.classes if numbered else names, args.patient)
+        new = read_logits(args.new, args.classes if numbered else names, args.patient)
         sets = fitted.predict(new.logits, new.groups)
     if new.groups is None and fitted.most_studies_ is not None:
         log.warning(
@@ -100,7 +100,7 @@ def _fit(args: argparse.Namespace, settings: dict[str, Any]) -> "PredictionSets"
     from calibrant.conformal.sets.estimator import PredictionSets
 
     known = read_labelled(args.calibration, args.patient, classes=args.classes)
-    return known.fit(PredictionSets(**settings))
+    return PredictionSets(**settings).fit(*known.for_fit())
 
 
 def _load(path: Path, settings: dict[str, Any]) -> "PredictionSets":

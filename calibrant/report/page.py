@@ -4,13 +4,17 @@ import base64
 import io
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import matplotlib
 import pandas as pd
-from matplotlib.figure import Figure
+from jinja2 import Environment, PackageLoader
 
-from calibrant.report.markup import TEMPLATES
+from calibrant.io.atomic import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+TEMPLATES = Environment(loader=PackageLoader("calibrant.report", ""), autoescape=True)
 
 # A fixed salt and no date make equal figures equal bytes.
 _SVG_SETTINGS: Any = {"svg.hashsalt": "calibrant", "svg.fonttype": "none"}
@@ -39,7 +43,9 @@ class Page:
             {"kind": "table", "caption": caption, "columns": list(table.columns), "rows": rows}
         )
 
-    def figure(self, figure: Figure, caption: str) -> None:
+    def figure(self, figure: "Figure", caption: str) -> None:
+        import matplotlib  # pages without figures don't wait for it
+
         svg = io.BytesIO()
         with matplotlib.rc_context(_SVG_SETTINGS):
             figure.savefig(svg, format="svg", metadata=_SVG_METADATA)
@@ -48,8 +54,8 @@ class Page:
 
     def save(self, path: Path) -> None:
         html = TEMPLATES.get_template("page.html").render(title=self.title, blocks=self.blocks)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(html, encoding="utf-8")
+        with replacing(path) as partial:
+            partial.write_text(html, encoding="utf-8")
 
 
 def _cell(value: Any) -> str:

@@ -3,15 +3,20 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from calibrant.classification.summary import summarise
-from calibrant.conformal.sets.experiments import BASELINE, CONFTS
+from calibrant.conformal.sets.experiments import BASELINE, CHOSEN, CONFTS
+from calibrant.conformal.sets.metrics import RANK_STRATA
 from calibrant.report.page import Page
-from calibrant.report.sets_figures import difficulty_figure, score_name, sweep_figure
 
 Tested = dict[str, dict[str, Any]]  # by run: its fitted sets, and how they did on the test rows
 
+_COLOURS = {"aps": "#1f6fb2", "raps": "#d1701b", "lac": "#2d8a5b"}
+_DASHES = {"float32": "--", "float64": ":", BASELINE: "--"}
 _CONFIDENCE = {"accuracy": ("Accuracy", 3), "ece": ("ECE", 3)}
 _MEASURES = {
     "coverage": ("Coverage", 3),
@@ -71,7 +76,7 @@ def sets_page(tested: Tested, trials: pd.DataFrame) -> Page:
         "covers the hardest rows, since small sets come from giving those up."
     )
     for name, rows in summarise(trials, "difficulty").groupby("run", sort=False):
-        page.figure(difficulty_figure(rows), f"{name}: as the paper's Figure 3.")
+        page.figure(_difficulty_figure(rows), f"{name}: as the paper's Figure 3.")
     return page
 
 
@@ -90,7 +95,7 @@ def _introduce(page: Page, tested: Tested, trials: pd.DataFrame) -> None:
             "a frequent patient's later rows get every class, and count in coverage and size."
         )
     fitted = pd.DataFrame(tested.values()).assign(run=list(tested))
-    fitted["score"] = fitted["score"].map(score_name)
+    fitted["score"] = fitted["score"].map(_score_name)
     fitted["temperature"] = fitted["temperature"].map("{:.3g}".format)
     table = fitted[["run", "score", "temperature", "tuning_rows", "calibration_rows", "test_rows"]]
     table = table.join(fitted[["accuracy", "coverage", "size", "class_gap"]])
@@ -124,7 +129,7 @@ def _sweep(page: Page, trials: pd.DataFrame) -> None:
         "computed that way collapse. The exact curves score by the log of the remaining mass."
     )
     for name, rows in summarise(trials, "sweep").groupby("run", sort=False):
-        page.figure(sweep_figure(rows), f"{name}: as the paper's Figures 1 and 2.")
+        page.figure(_sweep_figure(rows), f"{name}: as the paper's Figures 1 and 2.")
 
 
 def _other_tuning(page: Page, trials: pd.DataFrame) -> None:
@@ -167,10 +172,67 @@ def _table(
     for name, rows in summarise(trials, experiment).groupby("run", sort=False):
         table = pd.DataFrame({"Method": rows["method"]})
         if "size" in measures:
-            table["Method"] = rows["score"].map(score_name) + ", " + rows["method"]
+            table["Method"] = rows["score"].map(_score_name) + ", " + rows["method"]
             table["Alpha"] = rows["alpha"].map("{:g}".format)
         table["T"] = rows["temperature"].map("{:.3g}".format).mask(rows["method"] == "vector")
         for key, (title, digits) in measures.items():
             pairs = zip(rows[key], rows[f"{key}_sd"], strict=True)
             table[title] = [f"{mean:.{digits}f}\xa0({sd:.{digits}f})" for mean, sd in pairs]
         page.table(table.drop_duplicates(), f"{name}. {caption}")
+
+
+def _score_name(score: str) -> str:
+    return "Auto" if score == "auto" else score.upper()
+
+
+def _sweep_figure(rows: pd.DataFrame) -> Figure:
+    titles = {"size": "Mean set size", "coverage": "Coverage", "class_gap": "Class gap"}
+    figure = _curves(rows, rows["temperature"], titles)
+    for axes in figure.axes:
+        axes.set(xscale="log", xlabel="Temperature")
+        axes.xaxis.set_major_formatter("{x:g}")
+    figure.axes[0].set_yscale("log", base=2)
+    figure.axes[0].yaxis.set_major_formatter("{x:g}")
+    figure.axes[1].axhline(1 - rows["alpha"].iloc[0], color="black", linewidth=0.6)
+    return figure
+
+
+def _difficulty_figure(rows: pd.DataFrame) -> Figure:
+    rows = rows.sort_values("lowest_rank", kind="stable")
+    titles = {"size": "Mean set size", "coverage": "Coverage"}
+    figure = _curves(rows, rows["lowest_rank"].map(_rank_range), titles)
+    for axes in figure.axes:
+        axes.set_xlabel("Rank of the true class")
+    return figure
+
+
+def _rank_range(lowest: float) -> str:
+    """The name of the stratum of difficulty that starts at this rank."""
+    at = int(np.searchsorted(RANK_STRATA, lowest))
+    if at == len(RANK_STRATA):
+        return f"{lowest:.0f}+"
+    return "1" if lowest == 1 else f"{lowest:.0f}-{RANK_STRATA[at]}"
+
+
+def _curves(rows: pd.DataFrame, x: pd.Series, titles: dict[str, str]) -> Figure:
+    figure = Figure(figsize=(9.6, 3.4), layout="constrained")
+    for axes, (measure, title) in zip(figure.subplots(1, len(titles)), titles.items(), strict=True):
+        for _, curve in rows.groupby(["score", "method"], sort=False):
+            _draw(axes, x[curve.index], curve, measure)
+        axes.set_title(title, fontsize=11)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside lower center", ncols=5, frameon=False)
+    return figure
+
+
+def _draw(axes: Axes, x: pd.Series, curve: pd.DataFrame, measure: str) -> None:
+    score, method = curve["score"].iloc[0], curve["method"].iloc[0]
+    colour = "#1c2430" if method == CHOSEN else _COLOURS[score]
+    mean, spread = curve[measure], curve[f"{measure}_sd"]
+    label = f"{_score_name(score)}, {method}"
+    axes.plot(x, mean, linestyle=_DASHES.get(method, "-"), marker=".", color=colour, label=label)
+    low, high = (mean - spread).clip(lower=mean / 4), mean + spread
+    high = high.clip(upper=None if measure == "size" else 1)
+    axes.fill_between(x, low, high, color=colour, alpha=0.12, linewidth=0)

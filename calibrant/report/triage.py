@@ -14,7 +14,7 @@ from PIL import Image
 from calibrant.alignment.criterion import reported
 from calibrant.conditions import CONDITIONS, UNCERTAIN
 from calibrant.live.release import Release
-from calibrant.report.markup import TEMPLATES
+from calibrant.report.page import TEMPLATES
 
 COLUMNS = [
     *("study_id", "patient_id", "date", "decision", "reason", "draft", "findings", "score"),

@@ -11,7 +11,7 @@ import pytest
 from scipy.special import log_softmax, softmax
 
 from calibrant import PredictionSets
-from calibrant.conformal.sets.coverage import calibration_error, measure
+from calibrant.conformal.sets.metrics import calibration_error, measure
 
 RECIPES = [
     {},
@@ -75,7 +75,7 @@ def test_vector_scaling_undoes_a_bias_per_class():
     true = rng.normal(0, 2, (8000, 4))
     labels = (true + rng.gumbel(size=true.shape)).argmax(axis=1)
     skewed = true * [1.2, 1, 0.9, 1] + [1, -1, 0, 0.5]
-    reading = PredictionSets(scaling="vector").fit(skewed, labels).rule_.reading
+    reading = PredictionSets(scaling="vector").fit(skewed, labels).rule_.transform
     error = softmax(reading.logits(skewed), axis=1) - softmax(true, axis=1)
     before = softmax(skewed, axis=1) - softmax(true, axis=1)
     assert abs(error).mean() < abs(before).mean() / 3
@@ -157,7 +157,7 @@ def test_a_bad_value_names_its_row(generate, value, fault):
         (lambda x, y: (x, y + 10_000_032), "labels are out of range"),
         (lambda x, y: (x, np.where(np.arange(50) == 7, np.nan, y)), "Row 7"),
         (lambda x, y: (x, np.array(list("abcd"))[y]), "give the columns' names as `classes`"),
-        (lambda x, y: (x, y[1:]), "50 rows of logits need one each"),
+        (lambda x, y: (x, y[1:]), "labels has 49 values for 50 rows"),
         (lambda x, y: (x[:, 0], y), "binary logit"),
         (lambda x, y: (x[:0], y[:0]), "no rows"),
         (lambda x, y: (pd.DataFrame(x).assign(id="a"), y), "must be numbers"),
@@ -239,12 +239,19 @@ def test_it_follows_scikit_learn(generate):
     np.testing.assert_array_equal(fitted.set_params(alpha=0.5).predict(logits), sets)
 
 
-@pytest.mark.parametrize("change", [{"format": 3}, {"kind": "other"}, {"rule": {}}])
-def test_a_foreign_file_is_refused(generate, tmp_path, change):
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": 3}, "format 3, from a newer calibrant"),
+        ({"kind": "other"}, "not a saved PredictionSets"),
+        ({"rule": {}}, "not a saved PredictionSets"),
+    ],
+)
+def test_a_foreign_file_is_refused(generate, tmp_path, change, message):
     path = tmp_path / "sets.json"
     PredictionSets().fit(*generate(50)).save(path)
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
-    with pytest.raises(ValueError, match="not a saved PredictionSets"):
+    with pytest.raises(ValueError, match=message):
         PredictionSets.load(path)
 
 

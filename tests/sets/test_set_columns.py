@@ -13,8 +13,8 @@ import pytest
 from scipy.special import softmax
 
 from calibrant import PredictionSets
-from calibrant.classification import array_files
-from calibrant.classification.logit_files import read_labelled, read_new
+from calibrant.classification import npz
+from calibrant.classification.logit_files import read_labelled, read_logits
 from calibrant.cli import main
 
 
@@ -173,7 +173,7 @@ def test_large_archives_are_refused_before_unpacking(tmp_path):
         ("bzip.npz", "not compressed as NumPy"),
     ]:
         with pytest.raises(ValueError, match=message):
-            read_new(tmp_path / name, None)
+            read_logits(tmp_path / name, None)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 10**7
@@ -181,7 +181,7 @@ def test_large_archives_are_refused_before_unpacking(tmp_path):
 
 
 def test_only_compressed_archives_have_a_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(array_files, "ARCHIVE_BYTES", 10_000)
+    monkeypatch.setattr(npz, "ARCHIVE_BYTES", 10_000)
     arrays = {"logits": np.zeros((1000, 3)), "labels": np.zeros(1000, int)}
     np.savez(tmp_path / "plain.npz", **arrays)
     np.savez_compressed(tmp_path / "packed.npz", **arrays)

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from calibrant import PredictionSets
-from calibrant.conformal.sets.partition import tuning_rows
+from calibrant.conformal.sets.tuning import tuning_rows
 
 NEW = 200
 
@@ -86,7 +86,7 @@ def test_calibration_rows_never_reach_tuning(generate, scaling):
     second = PredictionSets(scaling=scaling).fit(others, other_labels)
     assert (first.n_tuning_, first.n_calibration_) == (121, 279)
     assert first.rule_.score == second.rule_.score
-    np.testing.assert_array_equal(first.rule_.reading.biases, second.rule_.reading.biases)
+    np.testing.assert_array_equal(first.rule_.transform.biases, second.rule_.transform.biases)
     assert first.rule_.threshold != second.rule_.threshold
 
 

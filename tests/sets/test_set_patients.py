@@ -9,7 +9,7 @@ from scipy import stats
 
 from calibrant import PredictionSets
 from calibrant.cli import main
-from calibrant.conformal.sets.quantile import threshold
+from calibrant.conformal.sets.calibration import threshold
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*come after their patient's first")
 

@@ -9,11 +9,15 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from calibrant import PredictionSets
-from calibrant.conformal.sets.blocks import Block, Reading
-from calibrant.conformal.sets.quantile import rows_needed, threshold, threshold_rank
+from calibrant.conformal.sets.blocks import Block, Rows, Transform
+from calibrant.conformal.sets.calibration import rows_needed, threshold, threshold_rank
 from calibrant.conformal.sets.scores import PENALTIES, Score
 
 SCORES = list(PENALTIES)
+
+
+def block_of(logits, labels=None, seed=0):
+    return Block(Rows(logits, Transform(seed), labels), slice(0, None))
 
 
 def published_scores(row, name, temperature, draw):
@@ -35,7 +39,7 @@ def published_scores(row, name, temperature, draw):
 def test_sets_are_those_of_the_published_formula(generate, name, n_classes, temperature, scale):
     logits, labels = generate(40 if scale == 1 else 20, n_classes)
     logits = (logits * scale * 256).round() / 256  # exact in float32, with a few ties
-    draws = Block(logits, slice(0, None), Reading()).draws
+    draws = block_of(logits).draws
     with localcontext(prec=60 if scale == 1 else 600):
         scores = np.array(
             [
@@ -88,11 +92,11 @@ def test_the_rows_needed_are_the_fewest_with_a_threshold(thousandths):
 )
 def test_calibration_and_prediction_agree_to_the_bit(logits, name, temperature, allow_empty):
     score = Score(name, temperature, PENALTIES[name], allow_empty)
-    scored = score.on(Block(logits, slice(0, None), Reading()))
+    scored = score.on(block_of(logits))
     every = scored.of_all()
     assert not np.isnan(every).any()
     for column in range(logits.shape[1]):
-        own = scored.of_labels(np.full(len(logits), column))
+        own = score.on(block_of(logits, np.full(len(logits), column))).of_labels()
         np.testing.assert_array_equal(own, every[:, column])
         np.testing.assert_array_equal(scored.sets(own[0]), every <= own[0])
 
@@ -122,6 +126,6 @@ def test_draws_are_uniform_and_follow_the_seed(generate):
     from scipy.stats import kstest
 
     logits = generate(5000)[0].astype(np.float16)
-    first, second = (Block(logits, slice(0, None), Reading(seed)).draws for seed in (0, 1))
+    first, second = (block_of(logits, seed=seed).draws for seed in (0, 1))
     assert kstest(first, "uniform").pvalue > 0.001
     assert abs(np.corrcoef([first, second, logits.max(axis=1)])[0, 1:]).max() < 0.05

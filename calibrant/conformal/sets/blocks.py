@@ -10,11 +10,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from calibrant.conformal.sets.inputs import RowError
+from calibrant.conformal.inputs import RowError, as_array
+from calibrant.errors import InputError
 
 Result = TypeVar("Result")
 
@@ -25,10 +26,55 @@ TOP_GAP = np.finfo(np.float32).tiny
 
 _ZERO, _LOWEST_EXPONENT = np.float32(0), np.float32(-80)
 _BLOCK_VALUES, _BLOCK_ROWS, _MAX_THREADS = 2**20, 2**14, 4
+# Saved probabilities are often rounded, or cut to the likeliest classes.
+_LOOSE_SUM, _TIGHT_SUM = 0.2, 1e-5
+_VALUES_TO_INSPECT = 2**18
+
+
+def as_matrix(logits: Any) -> np.ndarray:
+    """(rows, classes) numbers. Blocks check the values later, so that nothing is copied here."""
+    try:
+        matrix = as_array(logits)
+        if matrix.dtype.kind not in "fiu":
+            matrix = matrix.astype(np.float64)
+    except (TypeError, ValueError):
+        raise InputError(
+            "The logits must be numbers, one in every cell: leave out ids, labels and other text."
+        ) from None
+    if matrix.ndim != 2 or matrix.shape[1] < 2:
+        raise InputError(
+            f"The logits have shape {matrix.shape}, but need a row per example and a column for "
+            "each of two or more classes. Give one row as [row], a binary logit z as the columns "
+            "(0, z), and a binary probability p as (1 - p, p)."
+        )
+    return matrix
+
+
+def probability_total(matrix: np.ndarray) -> float | None:
+    """1 if the rows are probabilities, 100 if they are percentages, and None if logits."""
+    rows = _first_rows(matrix)
+    if not len(rows) or (rows < 0).any():
+        return None
+    sums = rows.sum(axis=1, dtype=np.float64)
+    if np.mean(abs(sums - 1) <= _LOOSE_SUM) >= 0.9 and not (rows > 1 + _TIGHT_SUM).any():
+        return 1.0
+    return 100.0 if np.mean(abs(sums - 100) <= 1) >= 0.9 else None
+
+
+def share_summing_to_one(matrix: np.ndarray) -> float:
+    """The share of rows that could be probabilities. A row or two must fit closely to count."""
+    rows = _first_rows(matrix)
+    sums = rows[rows.min(axis=1) >= 0].sum(axis=1, dtype=np.float64)
+    tolerance = _TIGHT_SUM if len(rows) <= 2 else 0.02
+    return np.count_nonzero(abs(sums - 1) <= tolerance) / max(len(rows), 1)
+
+
+def _first_rows(matrix: np.ndarray) -> np.ndarray:
+    return matrix[: max(100, _VALUES_TO_INSPECT // matrix.shape[1])]
 
 
 @dataclass(frozen=True)
-class Reading:
+class Transform:
     """How a model's outputs become logits, and the seed of each row's random draw."""
 
     seed: int = 0
@@ -46,12 +92,13 @@ class Reading:
 
 
 class Block:
-    def __init__(self, matrix: np.ndarray, rows: slice | np.ndarray, reading: Reading) -> None:
-        self.rows, self.reading = rows, reading
-        dtype = np.result_type(matrix.dtype, np.float32)
-        self.values = np.ascontiguousarray(matrix[rows], dtype=dtype)
+    def __init__(self, source: "Rows", rows: slice | np.ndarray) -> None:
+        self.rows, self.transform = rows, source.transform
+        self.labels: Any = None if source.labels is None else source.labels[rows]
+        dtype = np.result_type(source.matrix.dtype, np.float32)
+        self.values = np.ascontiguousarray(source.matrix[rows], dtype=dtype)
         self.index = np.arange(len(self.values))
-        logits = reading.logits(self.values)
+        logits = self.transform.logits(self.values)
         self.top = logits.argmax(axis=1)  # NaN wins, so checking the top checks the row
         highest = logits[self.index, self.top]
         self._check(highest)
@@ -67,7 +114,7 @@ class Block:
         mixed = bits >> np.uint32(15)  # round numbers end in zeros, which squaring would double
         mixed ^= bits
         state = np.einsum("ij,ij->i", mixed, mixed).astype(np.uint64)
-        state += np.uint64((self.reading.seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+        state += np.uint64((self.transform.seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
         for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64
             state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
         return ((state >> np.uint64(32)) + 0.5) / 2**32
@@ -99,17 +146,18 @@ class Block:
         first_out[counts >= n_classes] = np.inf
         return self.gaps < first_out[:, None]
 
-    def ranks(self, columns: np.ndarray) -> np.ndarray:
-        """(rows,) how many classes are at least as likely as the given one: 1 for a lone top."""
-        return (self.gaps <= self.gaps[self.index, columns][:, None]).sum(axis=1, dtype=np.int32)
+    def true_gaps(self) -> np.ndarray:
+        return self.gaps[self.index, self.labels]
+
+    def ranks(self) -> np.ndarray:
+        """(rows,) how many classes are at least as likely as the true one: 1 for a lone top."""
+        return (self.gaps <= self.true_gaps()[:, None]).sum(axis=1, dtype=np.int32)
 
     def _check(self, highest: np.ndarray) -> None:
-        if (total := self.reading.total) is not None:
+        if (total := self.transform.total) is not None:
             outside = (self.values < 0) | (self.values > total * 1.001)
+            fault = f"has a value outside 0 to {total:.0f}, but calibration is on probabilities."
             if outside.any():
-                fault = (
-                    f"has a value outside 0 to {total:.0f}, but calibration is on probabilities."
-                )
                 self._refuse(np.any(outside, axis=1), fault)
         if not np.isfinite(highest).all():
             self._refuse(np.isnan(highest), "has a NaN.")
@@ -127,7 +175,8 @@ class Rows:
     """A matrix of outputs, or some of its rows."""
 
     matrix: np.ndarray
-    reading: Reading
+    transform: Transform
+    labels: np.ndarray | None = None  # of the whole matrix
     chosen: np.ndarray | None = None
 
     def map(self, work: Callable[[Block], Result]) -> list[Result]:
@@ -136,8 +185,7 @@ class Rows:
 
         def run(start: int) -> Result:
             rows = slice(start, start + size)
-            chosen = rows if self.chosen is None else self.chosen[rows]
-            return work(Block(self.matrix, chosen, self.reading))
+            return work(Block(self, rows if self.chosen is None else self.chosen[rows]))
 
         starts = range(0, len(self.matrix if self.chosen is None else self.chosen), size)
         _keep_freed_memory()
@@ -145,6 +193,16 @@ class Rows:
             return [run(start) for start in starts]
         with ThreadPoolExecutor(threads) as pool:
             return list(pool.map(run, starts))
+
+    def gather(self, work: Callable[[Block], Any]) -> np.ndarray:
+        """The blocks' results, joined along their last axis, which is the rows'."""
+        return np.concatenate(self.map(work), axis=-1)
+
+    def typical_gap(self) -> float:
+        """The median gap between a row's top logit and the next lower one: the logits' scale."""
+        gaps = self.gather(lambda block: np.where(block.gaps > 0, block.gaps, MAX_GAP).min(axis=1))
+        gaps = gaps[gaps < MAX_GAP]
+        return float(np.median(gaps)) if len(gaps) else 1.0
 
 
 def softmax_weights(gaps: np.ndarray, temperature: float) -> np.ndarray:

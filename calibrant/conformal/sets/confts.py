@@ -11,8 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from calibrant.conformal.sets.blocks import Block, Rows
-from calibrant.conformal.sets.scaling import TEMPERATURE_LIMITS, typical_gap
-from calibrant.conformal.sets.scores import Score, each_on
+from calibrant.conformal.sets.scores import TEMPERATURE_LIMITS, Score, each_on
 
 # Powers of two of the typical gap between the top two logits, so that the search suits logits of
 # any scale. Sizes can have two dips (APS without empty sets), so a grid comes before the zoom.
@@ -25,36 +24,29 @@ _ZOOM = (0, -1 / 4, 1 / 4, -1 / 2, 1 / 2)
 _BAND = np.array([-1.2, 0, 1.2, 2.4])
 
 
-def tune(scores: Sequence[Score], rows: Rows, labels: np.ndarray, alpha: float) -> Score:
+def tune(scores: Sequence[Score], rows: Rows, alpha: float) -> Score:
     """The best of `scores`, at its best temperature."""
-    gap = typical_gap(rows)
+    gap = rows.typical_gap()
     # RAPS's dip is narrow. Where it has no rival to fall back on, the grid is finer.
     steps = _OCTAVES + (_HALF_OCTAVES if [score.name for score in scores] == ["raps"] else ())
     # Among equal sizes the first wins, so the moderate temperatures go first.
     octaves = sorted(steps, key=lambda octave: abs(octave + 2))
     grid = [_at(score, gap * 2.0**octave) for octave in octaves for score in scores]
-    best = smallest(grid, rows, labels, alpha)
-    return smallest([_at(best, best.temperature * 2**step) for step in _ZOOM], rows, labels, alpha)
+    best = smallest(grid, rows, alpha)
+    return smallest([_at(best, best.temperature * 2**step) for step in _ZOOM], rows, alpha)
 
 
-def smallest(scores: Sequence[Score], rows: Rows, labels: np.ndarray, alpha: float) -> Score:
+def smallest(scores: Sequence[Score], rows: Rows, alpha: float) -> Score:
     """The score whose sets are smallest at coverage 1 - alpha on these rows."""
-
-    def of_labels(block: Block) -> list[np.ndarray]:
-        return [scored.of_labels(labels[block.rows]) for scored in each_on(scores, block)]
-
-    ordered = np.sort(np.concatenate(rows.map(of_labels), axis=1))  # (scores, rows)
+    true = rows.gather(lambda block: [scored.of_labels() for scored in each_on(scores, block)])
+    ordered = np.sort(true)  # (scores, rows)
     n_rows = ordered.shape[1]
     error = math.sqrt(n_rows * alpha * (1 - alpha))
     ranks = np.rint((n_rows + 1) * (1 - alpha) + error * _BAND).astype(int).clip(1, n_rows)
 
     def count(block: Block) -> list[list[int]]:
-        return [
-            [int(np.count_nonzero(scored.sets(threshold))) for threshold in thresholds]
-            for scored, thresholds in zip(
-                each_on(scores, block), ordered[:, ranks - 1], strict=True
-            )
-        ]
+        pairs = zip(each_on(scores, block), ordered[:, ranks - 1], strict=True)
+        return [[int(np.count_nonzero(scored.sets(at))) for at in band] for scored, band in pairs]
 
     log_sizes = np.log(np.sum(rows.map(count), axis=0) + 1).mean(axis=1)
     # LAC is smallest for true probabilities: another score must beat it by more than noise.

@@ -4,22 +4,34 @@ import inspect
 import json
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from calibrant.conformal.inputs import as_column, check_between, sorted_patients
 from calibrant.conformal.patients import earlier_studies
-from calibrant.conformal.sets import inputs
-from calibrant.conformal.sets.blocks import Reading
-from calibrant.conformal.sets.fitting import Fit, Recipe, fit_rule
-from calibrant.conformal.sets.rule import Rule
+from calibrant.conformal.sets import blocks, calibration
+from calibrant.conformal.sets.blocks import Rows, Transform
+from calibrant.conformal.sets.calibration import Rule
+from calibrant.conformal.sets.classes import (
+    class_names,
+    in_fitted_order,
+    label_columns,
+    refuse_other_columns,
+)
+from calibrant.conformal.sets.scores import PENALTIES, TEMPERATURE_LIMITS, Score
+from calibrant.conformal.sets.tuning import SCALINGS, tune, tuning_rows
 from calibrant.errors import InputError
 from calibrant.io.atomic import replacing
+from calibrant.io.formats import FORMATS, check_format
 from calibrant.limits import NESTING
 
-_KIND, _FORMAT = "calibrant.PredictionSets", 2
+_KIND = "calibrant.PredictionSets"
+# What is saved beside the rule.
+_RECORD = ("params", "rows", "rare_classes", "most_studies", "summing_to_one", "classes", "columns")
 
 
 class PredictionSets:
@@ -87,26 +99,38 @@ class PredictionSets:
             groups: (rows,) each row's patient, if patients repeat. Give the oldest rows first.
             classes: The columns' names. A DataFrame's own serve by default.
         """
-        params = self.get_params()
-        seed = _seed(params.pop("random_state"))
-        recipe, matrix = Recipe(**params), inputs.as_matrix(logits)
+        params = self._checked_params()
+        matrix = blocks.as_matrix(logits)
         n_rows, n_classes = matrix.shape
         if not n_rows:
             raise InputError("The logits have no rows to calibrate on.")
-        names = inputs.class_names(logits, classes, n_classes)
+        names = class_names(logits, classes, n_classes)
         if names and classes is None:
-            inputs.refuse_other_columns(names)
-        columns = inputs.label_columns(inputs.as_vector(labels, "labels", n_rows), n_classes, names)
+            refuse_other_columns(names)
+        labels = label_columns(as_column(labels, "labels", n_rows, "rows"), n_classes, names)
         if groups is not None:
-            groups = inputs.group_codes(inputs.as_vector(groups, "groups", n_rows))
-        reading = Reading(seed, inputs.probability_total(matrix))
-        return self._adopt(
-            fit_rule(recipe, matrix, columns, groups, reading),
-            params | {"random_state": seed},
-            names or list(range(n_classes)),
-            inputs.class_names(logits, None, n_classes),
-            inputs.share_summing_to_one(matrix),
+            groups = sorted_patients(as_column(groups, "groups", n_rows, "rows"))
+        calibration.check_enough_rows(n_rows, self.alpha, groups)
+
+        transform = Transform(params["random_state"], blocks.probability_total(matrix))
+        tuning, transform, score = self._tune(matrix, labels, groups, transform)
+        rows = Rows(matrix, transform, labels)
+        limit, rare, most = self._calibrate(
+            np.delete(rows.gather(lambda block: score.on(block).of_labels()), tuning),
+            np.delete(labels.astype(np.min_scalar_type(n_classes)), tuning),
+            None if groups is None else np.delete(groups, tuning),
+            n_classes,
         )
+        record = {
+            "params": params,
+            "rows": [len(tuning), n_rows - len(tuning)],
+            "rare_classes": rare,
+            "most_studies": most,
+            "summing_to_one": blocks.share_summing_to_one(matrix),
+            "classes": names or list(range(n_classes)),
+            "columns": class_names(logits, None, n_classes),
+        }
+        return self._adopt(Rule(transform, score, limit), record)
 
     def predict(self, logits: Any, groups: Any = None) -> np.ndarray:
         """(rows, classes) bool: which classes are in each row's set, in the order of `classes_`.
@@ -117,7 +141,7 @@ class PredictionSets:
         sets = self._sets(logits)
         if groups is None:
             return sets
-        later = self.over_limit(inputs.as_vector(groups, "groups", len(sets)))
+        later = self.over_limit(as_column(groups, "groups", len(sets), "rows"))
         sets[later] = True
         if self.most_studies_ is None:
             warnings.warn(
@@ -136,10 +160,10 @@ class PredictionSets:
     def over_limit(self, groups: Any) -> np.ndarray:
         """(rows,) bool: the rows that come after their patient's first `most_studies_`."""
         self._require_fit()
-        patients = inputs.as_vector(groups, "groups", len(groups))
+        patients = as_column(groups, "groups")
         if self.most_studies_ is None:
             return np.zeros(len(patients), dtype=bool)
-        return earlier_studies(inputs.group_codes(patients)) >= self.most_studies_
+        return earlier_studies(sorted_patients(patients)) >= self.most_studies_
 
     def predict_classes(self, logits: Any, groups: Any = None) -> list[list[Any]]:
         """Each row's set, as a list of class names."""
@@ -151,7 +175,8 @@ class PredictionSets:
     def save(self, path: str | Path) -> None:
         """Write the fitted object as JSON. It holds no row of the data."""
         self._require_fit()
-        content = {"kind": _KIND, "format": _FORMAT, "rule": self.rule_.to_json()} | self._saved
+        content = {"kind": _KIND, "format": FORMATS["sets"], "rule": self.rule_.to_json()}
+        content |= self._record
         text = json.dumps(content, indent=1, allow_nan=False, default=lambda value: value.item())
         with replacing(Path(path)) as partial:
             partial.write_text(text + "\n", encoding="utf-8")
@@ -160,19 +185,16 @@ class PredictionSets:
     def load(cls, path: str | Path) -> Self:
         try:
             saved = _read_json(Path(path))
-            if saved["kind"] == _KIND and saved["format"] <= _FORMAT:
-                rule, (n_tuning, n_calibration) = Rule.from_json(saved["rule"]), saved["rows"]
-                most = saved["most_studies"] if saved["format"] > 1 else None
-                fit = Fit(rule, n_tuning, n_calibration, saved["rare_classes"], most)
-                described = (saved[key] for key in ("classes", "columns", "summing_to_one"))
-                return cls(**saved["params"])._adopt(fit, saved["params"], *described)
-        except RecursionError:
-            raise InputError(
-                f"{path} is nested deeper than the limit of {NESTING} levels."
-            ) from None
+            if saved["kind"] == _KIND:
+                if check_format("sets", saved["format"], path) == 1:
+                    saved["most_studies"] = None
+                record = {key: saved[key] for key in _RECORD}
+                return cls(**saved["params"])._adopt(Rule.from_json(saved["rule"]), record)
+        except InputError:
+            raise
         except (AttributeError, LookupError, TypeError, ValueError):
             pass
-        raise InputError(f"{path} is not a saved PredictionSets, or is from a newer calibrant.")
+        raise InputError(f"{path} is not a saved PredictionSets.")
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _DEFAULTS}
@@ -192,47 +214,98 @@ class PredictionSets:
 
         return Tags(estimator_type=None, target_tags=TargetTags(required=True))
 
+    def _checked_params(self) -> dict[str, Any]:
+        params = self.get_params()
+        seed = _seed(params.pop("random_state"))
+        check_between(self.alpha, "alpha", 0, 1, margin=1e-9)
+        check_between(self.entropy_weight, "entropy_weight", 0, 100)
+        for name, limits in (("temperature", TEMPERATURE_LIMITS), ("penalty", (1e-6, 1e6))):
+            if params[name] is not None:
+                check_between(params[name], name, *limits)
+        choices: dict[str, tuple[Any, ...]] = {"score": ("auto", *PENALTIES), "scaling": SCALINGS}
+        choices |= {name: (False, True) for name in params if _DEFAULTS[name] is False}
+        for name, allowed in choices.items():
+            if params[name] not in allowed:
+                raise InputError(f"{name} is {params[name]!r}, but must be one of {allowed}.")
+        return params | {"random_state": seed}
+
+    def _tune(
+        self,
+        matrix: np.ndarray,
+        labels: np.ndarray,
+        groups: np.ndarray | None,
+        transform: Transform,
+    ) -> tuple[np.ndarray, Transform, Score]:
+        """The rows that tuned, and what they chose. With none, the first score serves as it is."""
+        temperature, allow_empty = float(self.temperature or 1), bool(self.allow_empty)
+        scores = [
+            Score(name, temperature, float(self.penalty or penalty), allow_empty)
+            for name, penalty in PENALTIES.items()
+            if self.score in ("auto", name)
+        ]
+        tuning = np.empty(0, dtype=np.intp)
+        if self.temperature is None and (self.scaling is not None or self.score == "auto"):
+            rng = np.random.default_rng([transform.seed, 1])
+            tuning = tuning_rows(labels, groups, self.alpha, self.class_conditional, rng)
+        if not len(tuning):
+            return tuning, transform, scores[0]
+        rows = Rows(matrix, transform, labels, tuning)
+        return tuning, *tune(scores, rows, self.scaling, self.alpha, self.entropy_weight)
+
+    def _calibrate(
+        self, scores: np.ndarray, labels: np.ndarray, groups: np.ndarray | None, n_classes: int
+    ) -> tuple[float | np.ndarray, list[int], int | None]:
+        """The threshold or each class's, the rare classes, and the limit on a patient's rows."""
+        most, parts = None, [(scores, labels, groups)]
+        if groups is not None:
+            # The guarantee needs the threshold of the first rows. That of all rows is a floor, for
+            # rows that come without their patients, or in several calls: later ones may be harder.
+            most, first = calibration.first_studies(groups)
+            parts.append((scores[first], labels[first], groups[first]))
+        if not self.class_conditional:
+            return max(calibration.threshold(own, self.alpha, of) for own, _, of in parts), [], most
+        options = self.alpha, n_classes, self.pool_rare_classes
+        limits, few = zip(*(calibration.class_thresholds(*p, *options) for p in parts), strict=True)
+        rare = np.flatnonzero(np.any(few, axis=0)).tolist()
+        if rare and not self.pool_rare_classes:
+            warnings.warn(
+                f"{len(rare)} of {n_classes} classes have too few calibration rows for a threshold "
+                f"of their own (each needs {calibration.rows_needed(self.alpha)}), so they are in "
+                "every set. Pooling the rare classes gives smaller sets, without a guarantee for "
+                "each of them.",
+                stacklevel=3,
+            )
+        return np.max(limits, axis=0), rare, most
+
     def _sets(self, logits: Any) -> np.ndarray:
         self._require_fit()
-        matrix = inputs.as_matrix(logits)
+        matrix = blocks.as_matrix(logits)
         n_rows, n_classes = matrix.shape
         if n_classes != self.n_features_in_:
             raise InputError(
                 f"The logits have {n_classes} columns, but calibration had {self.n_features_in_}."
             )
-        if names := inputs.class_names(logits, None, n_classes):
-            matrix = inputs.in_fitted_order(matrix, names, self._columns, self.classes_.tolist())
+        if names := class_names(logits, None, n_classes):
+            matrix = in_fitted_order(matrix, names, self._record["columns"], self.classes_.tolist())
         # Coarse logits can sum to 1 by chance; calibration tells how often.
-        unlikely = self.rule_.reading.total is None and self._summing_to_one**n_rows < 1e-6
-        if unlikely and inputs.share_summing_to_one(matrix) == 1:
+        unlikely = self._record["summing_to_one"] ** n_rows < 1e-6
+        if (
+            self.rule_.transform.total is None
+            and unlikely
+            and blocks.share_summing_to_one(matrix) == 1
+        ):
             raise InputError(
                 "These rows are probabilities, but calibration was on logits. Give the same kind "
                 "of output to both."
             )
         return self.rule_.sets(matrix)
 
-    def _adopt(
-        self,
-        fit: Fit,
-        params: dict[str, Any],
-        classes: list[Any],
-        columns: list[Any] | None,
-        summing_to_one: float,
-    ) -> Self:
-        self.rule_, self.n_tuning_, self.n_calibration_, rare, self.most_studies_ = fit
-        self.score_, self.temperature_ = fit.rule.score.name, fit.rule.score.temperature
-        self.classes_, self.n_features_in_ = np.array(classes), len(classes)
-        self.rare_classes_ = self.classes_[rare]
-        self._columns, self._summing_to_one = columns, summing_to_one
-        self._saved = {
-            "params": params,
-            "rows": [fit.n_tuning, fit.n_calibration],
-            "rare_classes": rare,
-            "most_studies": fit.most_studies,
-            "summing_to_one": summing_to_one,
-            "classes": classes,
-            "columns": columns,
-        }
+    def _adopt(self, rule: Rule, record: dict[str, Any]) -> Self:
+        self.rule_, self._record, self.most_studies_ = rule, record, record["most_studies"]
+        self.score_, self.temperature_ = rule.score.name, rule.score.temperature
+        self.n_tuning_, self.n_calibration_ = record["rows"]
+        self.classes_, self.n_features_in_ = np.array(record["classes"]), len(record["classes"])
+        self.rare_classes_ = self.classes_[record["rare_classes"]]
         return self
 
     def _require_fit(self) -> None:
@@ -247,14 +320,14 @@ _DEFAULTS = {
 
 
 def _read_json(path: Path) -> Any:
-    """Raises RecursionError past the limit on nesting, as the parser does far past it."""
-    level = [content := json.loads(path.read_bytes())]
-    for _ in range(NESTING):
-        inner = (item.values() if isinstance(item, dict) else item for item in level)
-        level = [item for items in inner for item in items if isinstance(item, dict | list)]
-    if level:
-        raise RecursionError
-    return content
+    with suppress(RecursionError):  # the parser's own, far past the limit
+        level = [content := json.loads(path.read_bytes())]
+        for _ in range(NESTING):
+            inner = (item.values() if isinstance(item, dict) else item for item in level)
+            level = [item for items in inner for item in items if isinstance(item, dict | list)]
+        if not level:
+            return content
+    raise InputError(f"{path} is nested deeper than the limit of {NESTING} levels.")
 
 
 def _seed(random_state: Any) -> int:

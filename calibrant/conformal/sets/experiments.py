@@ -7,21 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.conformal.sets.as_printed import gap_temperatures, rounded_sets
-from calibrant.conformal.sets.blocks import Block, Reading, Rows, softmax_weights
-from calibrant.conformal.sets.coverage import RANK_STRATA, calibration_error, measure, set_sizes
+from calibrant.conformal.sets.blocks import (
+    Block,
+    Rows,
+    Transform,
+    probability_total,
+    softmax_weights,
+)
+from calibrant.conformal.sets.calibration import threshold, threshold_rank
 from calibrant.conformal.sets.estimator import PredictionSets
-from calibrant.conformal.sets.inputs import probability_total
-from calibrant.conformal.sets.partition import tuning_rows
-from calibrant.conformal.sets.quantile import threshold_rank
+from calibrant.conformal.sets.metrics import RANK_STRATA, calibration_error, measure, set_sizes
 from calibrant.conformal.sets.sample import Sample
 from calibrant.conformal.sets.scores import PENALTIES
+from calibrant.conformal.sets.tuning import tuning_rows
 
 Record = dict[str, Any]
 
 BASELINE, CONFTS, CHOSEN = "baseline", "ConfTS", "as set in params"
 PAPER_ALPHAS = (0.1, 0.05)
 TEMPERATURES = (0.001, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 1, 1.3, 2, 4)
+_GAP_TEMPERATURES = np.geomspace(0.01, 10, 25)
 _ENTROPY_WEIGHTS = (0.1, 0.2, 0.5)
 _PAPER_SCORES = ("aps", "raps")
 _SCALINGS = {BASELINE: None, CONFTS: "confts"}
@@ -40,15 +45,16 @@ class Trial:
 
     def fit(self, score: str, **options: Any) -> PredictionSets:
         options = {"alpha": self.alpha, "allow_empty": True, "random_state": self.seed} | options
-        return self.calibration.fit(PredictionSets(score=score, **options))
+        return PredictionSets(score=score, **options).fit(*self.calibration.for_fit())
 
     def rows(self, sample: Sample) -> Rows:
-        return Rows(sample.logits, Reading(self.seed, probability_total(self.calibration.logits)))
+        transform = Transform(self.seed, probability_total(self.calibration.logits))
+        return Rows(sample.logits, transform, sample.labels)
 
     def record(self, experiment: str, method: str, fitted: PredictionSets, **more: Any) -> Record:
         test = more.pop("test", self.test)
         # The paper's experiments compare scores, which full sets for later rows would blur.
-        sets = test.predict(fitted) if method == CHOSEN else fitted.predict(test.logits)
+        sets = limited_sets(fitted, test) if method == CHOSEN else fitted.predict(test.logits)
         return {
             "experiment": experiment,
             "alpha": fitted.alpha,
@@ -60,6 +66,14 @@ class Trial:
         }
 
 
+def limited_sets(fitted: PredictionSets, test: Sample) -> np.ndarray:
+    """As `predict` with the patients, but with no warning for each trial."""
+    sets = fitted.predict(test.logits)
+    if test.groups is not None:
+        sets[fitted.over_limit(test.groups)] = True
+    return sets
+
+
 def run_trial(
     sample: Sample, shifted: Sample | None, chosen: PredictionSets, share: float, number: int
 ) -> list[Record]:
@@ -68,8 +82,7 @@ def run_trial(
     trial = Trial(*sample.split(share, seed, number), chosen.alpha, seed + number)
     if not trial.can_calibrate(trial.alpha):
         return []
-    chosen = PredictionSets(**chosen.get_params()).set_params(random_state=trial.seed)
-    trial.calibration.fit(chosen)
+    chosen = trial.fit(**chosen.get_params() | {"random_state": trial.seed})
     records = [trial.record("chosen", CHOSEN, chosen)]
     paper = []
     for method, fitted in _with_and_without_confts(trial, (*PENALTIES, "auto")):
@@ -108,24 +121,39 @@ def _calibration_methods(trial: Trial) -> Iterator[Record]:
 def _confidence(fitted: PredictionSets, test: Sample) -> dict[str, float]:
     def top(block: Block) -> np.ndarray:
         norm = softmax_weights(block.gaps, fitted.temperature_).sum(axis=1)
-        return np.stack([1 / norm, block.top == test.labels[block.rows]])
+        return np.stack([1 / norm, block.top == block.labels])
 
-    confidences, correct = np.hstack(Rows(test.logits, fitted.rule_.reading).map(top), dtype=float)
+    rows = Rows(test.logits, fitted.rule_.transform, test.labels)
+    confidences, correct = rows.gather(top).astype(float)
     return {"accuracy": correct.mean(), "ece": calibration_error(confidences, correct)}
 
 
 def _sweep(trial: Trial) -> Iterator[Record]:
     """Figures 1 and 2."""
-    known, test = trial.calibration, trial.test
     for temperature in TEMPERATURES:
         for score in ("lac", "raps", "aps"):
-            yield (
-                exact := trial.record("sweep", "exact", trial.fit(score, temperature=temperature))
-            )
+            exact = trial.record("sweep", "exact", trial.fit(score, temperature=temperature))
+            yield exact
         for dtype in (np.float32, np.float64):
-            data = trial.rows(known), known.labels, known.groups, trial.rows(test)
-            sets = rounded_sets(*data, trial.alpha, temperature, dtype)
-            yield exact | {"method": dtype.__name__} | measure(sets, test.labels, trial.alpha)
+            measures = measure(
+                _rounded_sets(trial, temperature, dtype), trial.test.labels, trial.alpha
+            )
+            yield exact | {"method": dtype.__name__} | measures
+
+
+def _rounded_sets(trial: Trial, temperature: float, dtype: Any) -> np.ndarray:
+    """APS as printed: a cumulative sum in `dtype`, which saturates at small temperatures."""
+
+    def scores(block: Block) -> np.ndarray:
+        probabilities = _ordered_probabilities(block, temperature, dtype)
+        unused = (1 - block.draws[:, None]).astype(dtype)
+        return probabilities.cumsum(axis=1) - unused * probabilities
+
+    known = trial.rows(trial.calibration)
+    true = known.gather(lambda block: scores(block)[block.index, block.ranks() - 1])
+    limit = threshold(true, trial.alpha, trial.calibration.groups)
+    sets = trial.rows(trial.test).map(lambda block: block.first((scores(block) <= limit).sum(1)))
+    return np.concatenate(sets)
 
 
 def _losses(trial: Trial, paper: list[tuple[str, PredictionSets]]) -> Iterator[Record]:
@@ -140,16 +168,39 @@ def _losses(trial: Trial, paper: list[tuple[str, PredictionSets]]) -> Iterator[R
             fitted = trial.fit(score, scaling="entropy", entropy_weight=weight)
             yield trial.record("loss", f"entropy, weight {weight}", fitted)
         if len(rows):
-            tuning = trial.rows(known[rows]), known.labels[rows]
-            for name, best in gap_temperatures(*tuning, trial.alpha, PENALTIES[score]).items():
+            tuning = trial.rows(known[rows])
+            for name, best in _gap_temperatures(tuning, trial.alpha, PENALTIES[score]).items():
                 yield trial.record("loss", name, rest.fit(score, temperature=best))
+
+
+def _gap_temperatures(rows: Rows, alpha: float, penalty: float) -> dict[str, float]:
+    """Where each gap loss is lowest, for APS (no penalty) or RAPS. Neither is randomised here."""
+
+    def of_labels(block: Block) -> list[np.ndarray]:
+        ranks = block.ranks()
+        before = np.arange(block.gaps.shape[1]) < ranks[:, None]
+        return [
+            (_ordered_probabilities(block, temperature, np.float64) * before).sum(axis=1)
+            + penalty * (ranks - 1)
+            for temperature in _GAP_TEMPERATURES
+        ]
+
+    scores = rows.gather(of_labels)  # (temperatures, rows)
+    gaps = np.quantile(scores, 1 - alpha, axis=1, keepdims=True) - scores
+    signs = np.sign(1 / (1 + np.exp(-gaps)) - (1 - alpha))
+    losses = {"signed gap": signs * gaps, "squared gap": gaps**2}
+    return {name: float(_GAP_TEMPERATURES[loss.mean(1).argmin()]) for name, loss in losses.items()}
+
+
+def _ordered_probabilities(block: Block, temperature: float, dtype: Any) -> np.ndarray:
+    weights = np.exp(block.ordered.astype(dtype) / dtype(-temperature))
+    return weights / weights.sum(axis=1, keepdims=True)
 
 
 def _by_difficulty(trial: Trial, fits: list[tuple[str, PredictionSets]]) -> Iterator[Record]:
     """Figure 3. A row's difficulty is the rank of its true class."""
     test = trial.test
-    ranks = np.concatenate(trial.rows(test).map(lambda block: block.ranks(test.labels[block.rows])))
-    strata = np.searchsorted(RANK_STRATA, ranks)
+    strata = np.searchsorted(RANK_STRATA, trial.rows(test).gather(Block.ranks))
     for method, fitted in fits:
         sets = fitted.predict(test.logits)
         sizes, covered = set_sizes(sets), sets[np.arange(len(test)), test.labels]

@@ -1,11 +1,10 @@
 """Labelled logits, and their random division into calibration and test rows."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from calibrant.conformal.sets.estimator import PredictionSets
-from calibrant.conformal.sets.partition import draw_rows
 from calibrant.errors import InputError
 
 
@@ -32,16 +31,19 @@ class Sample:
             raise InputError(f"{len(self)} rows, or their patients, are too few to divide in two.")
         return self[calibrates], self[~calibrates]
 
-    def fit(self, sets: PredictionSets) -> PredictionSets:
-        # By name, since a class may be called "1" and stand in another column.
+    def for_fit(self) -> tuple[Any, ...]:
+        """`PredictionSets.fit`'s arguments. Labels go by name, since a class may be called "1"."""
         labels = self.labels if self.classes is None else np.array(self.classes)[self.labels]
-        return sets.fit(self.logits, labels, self.groups, self.classes)
+        return self.logits, labels, self.groups, self.classes
 
-    def over_limit(self, sets: PredictionSets) -> np.ndarray:
-        return np.zeros(len(self), bool) if self.groups is None else sets.over_limit(self.groups)
 
-    def predict(self, sets: PredictionSets) -> np.ndarray:
-        """As `sets.predict` with the patients, but with no warning for each trial."""
-        found = sets.predict(self.logits)
-        found[self.over_limit(sets)] = True
-        return found
+def draw_rows(
+    n_rows: int, wanted: int, groups: np.ndarray | None, rng: np.random.Generator
+) -> np.ndarray:
+    """About `wanted` random rows, in order; whole groups, if there are groups (coded from 0)."""
+    if groups is None:
+        return np.sort(rng.choice(n_rows, wanted, replace=False))
+    n_groups = int(groups.max()) + 1
+    chosen = np.zeros(n_groups, dtype=bool)
+    chosen[rng.choice(n_groups, round(n_groups * wanted / n_rows), replace=False)] = True
+    return np.flatnonzero(chosen[groups])

@@ -1,4 +1,4 @@
-"""A classifier's outputs and labels, as users have them, checked and turned into arrays."""
+"""Which column of logits is which class, however users name their columns and labels."""
 
 import re
 from collections.abc import Sequence
@@ -6,53 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from calibrant.conformal.inputs import RowError
 from calibrant.errors import InputError
-
-# Saved probabilities are often rounded, or cut to the likeliest classes.
-_LOOSE_SUM, _TIGHT_SUM = 0.2, 1e-5
-_VALUES_TO_INSPECT = 2**18
 
 # A column name that says what it holds, and for which class.
 MARKED = re.compile(r"(?i)(logits?|probability|probabilities|proba?s?)(?:[ _.:-]+|(?=\d))(.+)")
 _OTHER_ROLE = re.compile(r"(?i)(.*[ _.-])?id|labels?|logits?|probability|proba?s?")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 _BOOLEANS = {"false": "0", "true": "1"}
-
-
-def as_array(values: Any) -> np.ndarray:
-    """NumPy's view of an array, a list, a torch tensor on any device, or a DataFrame."""
-    if hasattr(values, "detach"):
-        values = values.detach().cpu()
-        return (values.float() if str(values.dtype) == "torch.bfloat16" else values).numpy()
-    return np.asarray(values)
-
-
-def as_matrix(logits: Any) -> np.ndarray:
-    """(rows, classes) numbers. Blocks check the values later, so that nothing is copied here."""
-    try:
-        matrix = as_array(logits)
-        if matrix.dtype.kind not in "fiu":
-            matrix = matrix.astype(np.float64)
-    except (TypeError, ValueError):
-        raise InputError(
-            "The logits must be numbers, one in every cell: leave out ids, labels and other text."
-        ) from None
-    if matrix.ndim != 2 or matrix.shape[1] < 2:
-        raise InputError(
-            f"The logits have shape {matrix.shape}, but need a row per example and a column for "
-            "each of two or more classes. Give one row as [row], a binary logit z as the columns "
-            "(0, z), and a binary probability p as (1 - p, p)."
-        )
-    return matrix
-
-
-def as_vector(values: Any, what: str, n_rows: int) -> np.ndarray:
-    vector = as_array(values)
-    if vector.shape not in ((n_rows,), (n_rows, 1)):
-        raise InputError(
-            f"The {what} have shape {vector.shape}, but the {n_rows} rows of logits need one each."
-        )
-    return vector.reshape(n_rows)
 
 
 def class_names(logits: Any, classes: Sequence[Any] | None, n_classes: int) -> list[Any] | None:
@@ -157,50 +118,6 @@ def is_number(name: Any) -> bool:
 def is_numbering(names: Sequence[Any]) -> bool:
     """Whether the names are 0, 1, 2 and so on, in any order."""
     return -1 not in find_names(range(len(names)), names)
-
-
-def group_codes(groups: np.ndarray) -> np.ndarray:
-    if groups.dtype.kind not in "iu":
-        groups = np.strings.strip(groups.astype(str))
-        if (empty := np.isin(groups, ["", "nan", "None", "<NA>"])).any():
-            raise RowError(int(empty.argmax()), "has no group.")
-    return np.unique(groups, return_inverse=True)[1]
-
-
-def probability_total(matrix: np.ndarray) -> float | None:
-    """1 if the rows are probabilities, 100 if they are percentages, and None if logits."""
-    rows = _first_rows(matrix)
-    if not len(rows) or (rows < 0).any():
-        return None
-    sums = rows.sum(axis=1, dtype=np.float64)
-    if np.mean(abs(sums - 1) <= _LOOSE_SUM) >= 0.9 and not (rows > 1 + _TIGHT_SUM).any():
-        return 1.0
-    return 100.0 if np.mean(abs(sums - 100) <= 1) >= 0.9 else None
-
-
-def share_summing_to_one(matrix: np.ndarray) -> float:
-    """The share of rows that could be probabilities. A row or two must fit closely to count."""
-    rows = _first_rows(matrix)
-    rows, n_rows = rows[rows.min(axis=1) >= 0], len(rows)
-    tolerance = _TIGHT_SUM if n_rows <= 2 else 0.02
-    return np.count_nonzero(abs(rows.sum(axis=1, dtype=np.float64) - 1) <= tolerance) / max(
-        n_rows, 1
-    )
-
-
-class RowError(InputError):
-    """A fault in one row. Readers of files catch it, to give the row's number in the file."""
-
-    def __init__(self, row: int, fault: str) -> None:
-        super().__init__(row, fault)
-        self.row, self.fault = row, fault
-
-    def __str__(self) -> str:
-        return f"Row {self.row} (counting from 0) {self.fault}"
-
-
-def _first_rows(matrix: np.ndarray) -> np.ndarray:
-    return matrix[: max(100, _VALUES_TO_INSPECT // matrix.shape[1])]
 
 
 def _unmarked(names: Sequence[Any]) -> Sequence[Any]:

@@ -1,4 +1,4 @@
-"""Read a user's .npz or .npy, refusing what is too large before any of it is unpacked."""
+"""Logits in NumPy's files: the stages' own, and users', whose size is checked before unpacking."""
 
 import math
 import zipfile
@@ -10,10 +10,28 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
+from calibrant.conformal.sets.sample import Sample
 from calibrant.errors import InputError
+from calibrant.io.atomic import replacing
+from calibrant.io.formats import FORMATS, check_format
 from calibrant.limits import ARCHIVE_BYTES, ARCHIVE_MEMBERS
 
+LOGITS, SHIFTED = "logits.npz", "shifted.npz"
 _FAULTS = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
+
+def write_sample(sample: Sample, path: Path) -> None:
+    """Patients are stored as codes, never by id. `calibrant sets` can read the file too."""
+    arrays = {name: value for name, value in vars(sample).items() if value is not None}
+    with replacing(path) as partial:
+        np.savez(partial, format=FORMATS["logits"], **arrays)
+
+
+def read_sample(path: Path) -> Sample:
+    with np.load(path, allow_pickle=False) as arrays:
+        check_format("logits", int(arrays["format"]), path)
+        classes = arrays["classes"].tolist() if "classes" in arrays else None
+        return Sample(arrays["logits"], arrays["labels"], arrays.get("groups"), classes)
 
 
 def read_arrays(path: Path, names: Collection[str | None]) -> dict[str, np.ndarray]:
