@@ -1,11 +1,21 @@
 # The only definition of the graph. `calibrant run` and `dvc repro` both run it.
-# Each stage is the module of the same name in calibrant/tasks, and depends on the code it imports.
+# Each stage is the module of the same name in calibrant/tasks.
 # In a workspace, calibrant replaces this file after an upgrade.
 
 stages:
+  identity:
+    desc: Note each stage's code, outside inputs, hub models and precision, which DVC can't see
+    cmd: python -m calibrant.tasks identity
+    always_changed: true
+    outs:
+      - data/identity:
+          cache: false
+
   demo:
     desc: Generate the demo cohort
     cmd: python -m calibrant.tasks demo
+    deps:
+      - data/identity/demo.json
     params:
       - demo
       - ingest.cohort
@@ -16,11 +26,10 @@ stages:
     desc: Read the cohort into studies with small images
     cmd: python -m calibrant.tasks ingest
     deps:
+      - data/identity/ingest.json
       - data/demo
     params:
       - ingest
-      - fingerprints.yaml:
-          - ingest
     outs:
       - data/ingest
     metrics:
@@ -30,11 +39,10 @@ stages:
     desc: Set aside the patients who train the models
     cmd: python -m calibrant.tasks holdout
     deps:
+      - data/identity/holdout.json
       - data/ingest
     params:
       - holdout
-      - fingerprints.yaml:
-          - holdout
     outs:
       - data/holdout/training
       - data/holdout/rest.parquet
@@ -45,6 +53,7 @@ stages:
     desc: Fine-tune the generator on the training patients
     cmd: python -m calibrant.tasks finetune
     deps:
+      - data/identity/finetune.json
       - data/holdout/training
     params:
       - seed
@@ -52,8 +61,6 @@ stages:
       - finetune
       - generate.samples
       - ingest.image_size
-      - fingerprints.yaml:
-          - finetune
     outs:
       - data/finetune
     metrics:
@@ -67,6 +74,7 @@ stages:
     desc: Train the labeler, or record the hash of CheXbert's weights
     cmd: python -m calibrant.tasks labeler
     deps:
+      - data/identity/labeler.json
       - data/holdout/training/studies.parquet
     params:
       - seed
@@ -76,8 +84,6 @@ stages:
       - labeler.base
       - labeler.epochs
       - labeler.learning_rate
-      - fingerprints.yaml:
-          - labeler
     outs:
       - data/labeler
 
@@ -85,6 +91,7 @@ stages:
     desc: Draw samples for each held-out study
     cmd: python -m calibrant.tasks generate
     deps:
+      - data/identity/generate.json
       - data/finetune
       - data/ingest
       - data/holdout/rest.parquet
@@ -92,8 +99,6 @@ stages:
       - seed
       - compute.precision
       - generate
-      - fingerprints.yaml:
-          - generate
     outs:
       - data/generate
     metrics:
@@ -103,6 +108,7 @@ stages:
     desc: Label every sample and reference
     cmd: python -m calibrant.tasks label
     deps:
+      - data/identity/label.json
       - data/labeler
       - data/generate
       - data/holdout/rest.parquet
@@ -110,27 +116,16 @@ stages:
       - compute.precision
       - labeler.checkpoint
       - labeler.references
-      - fingerprints.yaml:
-          - label
     outs:
       - data/label
     metrics:
       - data/metrics/label.json
 
-  needs:
-    desc: Say which of the two optional networks the score's features need
-    cmd: python -m calibrant.tasks needs
-    params:
-      - fit.features
-    outs:
-      - data/needs/nli.json
-      - data/needs/embed.json
-
   embed:
     desc: Embed the training patients' images, for the image score
     cmd: python -m calibrant.tasks embed
     deps:
-      - data/needs/embed.json
+      - data/identity/embed.json
       - data/finetune
       - data/holdout/training
     params:
@@ -143,13 +138,11 @@ stages:
     desc: Score entailment between each study's samples
     cmd: python -m calibrant.tasks nli
     deps:
-      - data/needs/nli.json
+      - data/identity/nli.json
       - data/generate/samples.parquet
     params:
       - compute.precision
       - nli
-      - fingerprints.yaml:
-          - nli
     outs:
       - data/nli
     metrics:
@@ -159,6 +152,7 @@ stages:
     desc: Choose each study's draft, and compute its features from the samples alone
     cmd: python -m calibrant.tasks features
     deps:
+      - data/identity/features.json
       - data/holdout/training/studies.parquet
       - data/generate
       - data/label/samples.parquet
@@ -173,6 +167,7 @@ stages:
     desc: Assign patients to tuning, training, calibration and test
     cmd: python -m calibrant.tasks split
     deps:
+      - data/identity/split.json
       - data/holdout/rest.parquet
     params:
       - seed
@@ -184,6 +179,7 @@ stages:
     desc: Judge the drafts, fit the predictor of alignment, and score every draft
     cmd: python -m calibrant.tasks fit
     deps:
+      - data/identity/fit.json
       - data/holdout/training/studies.parquet
       - data/embed
       - data/holdout/rest.parquet
@@ -205,6 +201,7 @@ stages:
     desc: Pass test drafts by conformal p-values and Benjamini-Hochberg, and certify a threshold
     cmd: python -m calibrant.tasks select
     deps:
+      - data/identity/select.json
       - data/features
       - data/fit
     params:
@@ -220,6 +217,7 @@ stages:
     desc: FDR and power against alpha, over repeated splits
     cmd: python -m calibrant.tasks study
     deps:
+      - data/identity/study.json
       - data/holdout/training/studies.parquet
       - data/embed
       - data/holdout/rest.parquet
@@ -248,6 +246,7 @@ stages:
     desc: One HTML file of aggregates
     cmd: python -m calibrant.tasks report
     deps:
+      - data/identity/report.json
       - data/holdout/rest.parquet
       - data/label/references.parquet
       - data/features
@@ -272,6 +271,8 @@ stages:
   digits:
     desc: Write the sets flow's demo images.
     cmd: python -m calibrant.tasks digits
+    deps:
+      - data/identity/digits.json
     params:
       - seed
     outs:
@@ -283,13 +284,12 @@ stages:
       desc: Train a run's classifier, if it asks for that.
       cmd: python -m calibrant.tasks classifier@${key}
       deps:
+        - data/identity/classifier@${key}.json
         - ${item.data}
       params:
         - seed
         - compute.precision
         - sets.runs.${key}
-        - fingerprints.yaml:
-            - classifier_${key}
       outs:
         - data/classifier/${key}
 
@@ -299,14 +299,13 @@ stages:
       desc: Read a run's logits, or compute them.
       cmd: python -m calibrant.tasks logits@${key}
       deps:
+        - data/identity/logits@${key}.json
         - data/classifier/${key}
         - ${item.data}
       params:
         - seed
         - compute.precision
         - sets.runs.${key}
-        - fingerprints.yaml:
-            - logits_${key}
       outs:
         - data/logits/${key}
 
@@ -316,6 +315,7 @@ stages:
       desc: Tune and calibrate a run's prediction sets.
       cmd: python -m calibrant.tasks calibrate@${key}
       deps:
+        - data/identity/calibrate@${key}.json
         - data/logits/${key}
       params:
         - seed
@@ -334,6 +334,7 @@ stages:
       desc: Test a run's sets, and repeat the ConfTS paper's experiments on it.
       cmd: python -m calibrant.tasks evaluate@${key}
       deps:
+        - data/identity/evaluate@${key}.json
         - data/logits/${key}
         - data/calibrate/${key}.json
       params:
@@ -358,6 +359,7 @@ stages:
     desc: Write the sets flow's report.
     cmd: python -m calibrant.tasks sets_report
     deps:
+      - data/identity/sets_report.json
       - data/evaluate
     params:
       - sets.runs

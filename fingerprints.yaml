@@ -1,4 +1,4 @@
-# Hashes of the inputs that lie outside data/. `calibrant check` and `run` refresh them.
+# Hashes of the inputs that lie outside data/. The stage `identity` refreshes them.
 ingest: {}
 holdout: {}
 finetune: {}

@@ -3,12 +3,14 @@
 import logging
 import os
 import sys
+from contextlib import nullcontext
 from importlib import import_module
 
 from calibrant import telemetry
 from calibrant.errors import describe, is_debugging, is_transient
 from calibrant.progress import log
-from calibrant.tasks.guard import die_with_parents, steady_inputs
+from calibrant.tasks.guard import die_with_parents, refuse_old_graph, steady_inputs
+from calibrant.tasks.settings.file import load_params
 
 
 def main(stage: str) -> int:
@@ -16,10 +18,8 @@ def main(stage: str) -> int:
     die_with_parents()
     logging.basicConfig(format="%(message)s")
     log.setLevel(logging.INFO)
-    name, *key = stage.split("@")
     try:
-        with steady_inputs(stage) as params:
-            import_module(f"calibrant.tasks.{name}").run(params, *key)
+        _run(stage)
     except KeyboardInterrupt:
         return 130
     except Exception as error:
@@ -28,6 +28,13 @@ def main(stage: str) -> int:
         log.error("%s", describe(error))
         return os.EX_TEMPFAIL if is_transient(error) else 1
     return 0
+
+
+def _run(stage: str) -> None:
+    refuse_old_graph()
+    params, (task, *key) = load_params(), stage.split("@")
+    with nullcontext() if task == "identity" else steady_inputs(stage, params):
+        import_module(f"calibrant.tasks.{task}").run(params, *key)
 
 
 if __name__ == "__main__":

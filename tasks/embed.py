@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from calibrant.cohorts.store import open_images
-from calibrant.io.artifacts import read_json, read_parquet, write_json
+from calibrant.io.artifacts import read_parquet, write_json
 from calibrant.io.hashes import content_key
 from calibrant.shards.run import compute
 from calibrant.tasks.settings import Params
@@ -18,7 +18,7 @@ SHARD_STUDIES = 256
 def run(params: Params) -> None:
     studies = read_parquet(TRAINING / "studies.parquet", ["study_id", "labelled"])
     study_ids = studies.loc[studies["labelled"], "study_id"].tolist()
-    needed = read_json(Path("data/needs/embed.json"))["needed"] and not params.generate.samples
+    needed = "image" in params.fit.features and not params.generate.samples
     if needed and len(study_ids) >= FEWEST_STUDIES:
         _embed(params, study_ids[:: -(-len(study_ids) // MOST_STUDIES)])
     else:

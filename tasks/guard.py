@@ -1,49 +1,55 @@
 """DVC records a stage's inputs after it has run, so one edited meanwhile would pass for fresh."""
 
+import json
 import os
-import re
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
-from ruamel.yaml import YAML
 
 from calibrant.errors import InputError
+from calibrant.tasks.graph import RECORD, definitions, read_stages, templates_digest
+from calibrant.tasks.identity import identities, write_identities
 from calibrant.tasks.settings import Params
-from calibrant.tasks.settings.file import PARAMS, read_yaml, validate
-from calibrant.tasks.sources import record_fingerprints
+from calibrant.tasks.settings.file import load_params
 
 RUN_PID = "CALIBRANT_RUN_PID"
 
 
-@contextmanager
-def steady_inputs(stage: str) -> Iterator[Params]:
-    """Give the stage its params, and fail it if anything that it depends on changes under it."""
-    name, _, key = stage.partition("@")
-    definition = YAML(typ="safe").load(Path("dvc.yaml"))["stages"][name]
-    values = read_yaml(PARAMS)
-    params = validate(values)
+def refuse_old_graph() -> None:
+    taken = json.loads(RECORD.read_bytes())["templates"] if RECORD.exists() else None
+    if "identity" not in definitions() or taken not in (None, templates_digest()):
+        raise InputError(
+            "This workspace is from another version of calibrant. Run `calibrant init .` in it, "
+            "which upgrades it and keeps its trained models."
+        )
 
-    def snapshot(values: Mapping[str, Any]) -> dict[str, Any]:
-        paths, keys = _dependencies(definition, key, values)
+
+@contextmanager
+def steady_inputs(name: str, params: Params) -> Iterator[None]:
+    """Fail the stage if anything that it depends on changes under it."""
+    stage = read_stages(params)[name]
+
+    def snapshot(now: Params, identity: dict[str, Any]) -> dict[str, Any]:
         return {
-            **{path: _stamps(Path(path)) for path in paths},
-            **{dotted: _look_up(values, dotted) for dotted in keys},
-            "Its input from outside the workspace": record_fingerprints(
-                params, [stage], ask_hub=True
-            ),
+            **{path: _stamps(Path(path)) for path in stage.deps},
+            **stage.values(now),
+            "Its input from outside the workspace": identity.pop("inputs", None),
+            "Its code": identity,
         }
 
-    before = snapshot(values)
-    yield params
-    after = snapshot(read_yaml(PARAMS))
+    # Written anew: a model may only now get its commit, and `dvc repro -s` skips `identity`.
+    before = snapshot(params, write_identities(params, [name], ask_hub=True)[name])
+    yield
+    now = load_params()
+    after = snapshot(now, identities(now, [name]).get(name, {}))
     for what in before:
-        if before[what] != after.get(what):
-            raise InputError(f"{what} changed while {stage} ran. Nothing was recorded: run again.")
+        if before[what] != after[what]:
+            raise InputError(f"{what} changed while {name} ran. Nothing was recorded: run again.")
 
 
 def die_with_parents() -> None:
@@ -65,28 +71,6 @@ def kill_children() -> None:
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess):
             child.kill()
-
-
-def _dependencies(
-    definition: Mapping[str, Any], key: str, values: Mapping[str, Any]
-) -> tuple[list[str], list[str]]:
-    """The stage's paths and its keys in params.yaml, with dvc.yaml's `${...}` filled in."""
-    scope = dict(values)
-    if key:
-        scope |= {"key": key, "item": _look_up(values, f"{definition['foreach'][2:-1]}.{key}")}
-        definition = definition["do"]
-
-    def fill(text: str) -> str:
-        return re.sub(r"\$\{(.+?)}", lambda match: str(_look_up(scope, match[1])), text)
-
-    keys = [fill(entry) for entry in definition.get("params", []) if isinstance(entry, str)]
-    return [fill(path) for path in definition.get("deps", [])], keys
-
-
-def _look_up(values: Any, dotted: str) -> Any:
-    for part in dotted.split("."):
-        values = values.get(part) if isinstance(values, Mapping) else None
-    return values
 
 
 def _stamps(path: Path) -> list[tuple[Path, int, int]]:

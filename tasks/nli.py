@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from calibrant.io.artifacts import read_json, write_json, write_metrics
+from calibrant.io.artifacts import write_json, write_metrics
 from calibrant.tasks.settings import Params
 
 
 def run(params: Params) -> None:
     counts = {"studies": 0, "pairs": 0, "cut_pairs": 0}
-    if params.nli.model and read_json(Path("data/needs/nli.json"))["needed"]:
-        counts = _compare(params, params.nli.model)
+    if params.nli_model:
+        counts = _compare(params, params.nli_model)
     else:
         write_json({"nli": "none: no feature uses it"}, Path("data/nli/skipped.json"))
     write_metrics(counts, Path("data/metrics/nli.json"))

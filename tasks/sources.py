@@ -1,25 +1,34 @@
 """What each stage reads from outside the workspace, and its fingerprint.
 
 DVC doesn't follow links inside a folder, is slow over a large one, and can't let a dependency be
-absent on a teammate's machine. So stages depend on these inputs' hashes, in fingerprints.yaml.
-A model on the hub is recorded there by its commit, which every machine then loads.
+absent on a teammate's machine. So a stage's identity holds these inputs' hashes, and git has them
+in fingerprints.yaml. A model on the hub is recorded by its commit, which every machine then loads.
 """
 
+import os
+import re
+from collections import ChainMap
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock
 
+from calibrant.errors import InputError
+from calibrant.models import hub
+from calibrant.tasks.graph import read_stages
 from calibrant.tasks.settings import Params
 from calibrant.tasks.settings.cohorts import DIGEST_MEMO
 from calibrant.tasks.settings.file import read_yaml, write_yaml
 from calibrant.tasks.settings.sets import Run
 
 FINGERPRINTS = Path("fingerprints.yaml")
+_DIGITS = Path("data/digits")
 _MEMO = Path("data/.store/input-digests.parquet")
-_HEADER = "Hashes of the inputs that lie outside data/. `calibrant check` and `run` refresh them."
+_HEADER = "Hashes of the inputs that lie outside data/. The stage `identity` refreshes them."
+_PIN = "revision "  # what tells a commit from a folder's hash
+
+Hashes = dict[str, str]  # by input, as params.yaml spells it
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,11 @@ class Sources:
     models: dict[str, str] = field(default_factory=dict)  # folders, or names on the hub
     cohort: list[Path] = field(default_factory=list)
     chexbert: bool = False  # whether it reads CheXbert's weights from the hub
+    images: list[str] = field(default_factory=list)  # data sets, which may be tables naming images
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.files.values(), *self.models.values()]
 
 
 def sources(params: Params) -> dict[str, Sources]:
@@ -55,37 +69,81 @@ def sources(params: Params) -> dict[str, Sources]:
         "generate": Sources(given("generate.samples")),
         "label": Sources(given("labeler.checkpoint"), chexbert=chexbert),
         "nli": Sources(models=given("nli.model") if params.nli_model else {}),
-        **{
-            f"classifier@{name}": _of_run(name, _without_shifted(run)) if run.train else Sources()
-            for name, run in params.sets.runs.items()
-        },
+        **{f"classifier@{name}": _of_training(name, run) for name, run in params.sets.runs.items()},
         **{f"logits@{name}": _of_run(name, run) for name, run in params.sets.runs.items()},
     }
 
 
-def record_fingerprints(
-    params: Params, stages: Iterable[str], ask_hub: bool = False
-) -> list[dict[str, str]]:
+def fingerprints(params: Params, stages: Iterable[str], ask_hub: bool = False) -> dict[str, Hashes]:
     """Hash these stages' sources. One that isn't on this machine keeps its recorded hash.
 
     A hub model that has no commit yet gets that of its cached copy, or with `ask_hub` the newest.
     """
-    every = sources(params)
-    found = {stage: _hash(params, stage, every[stage]) for stage in stages if stage in every}
-    if not found:
-        return []
-    _MEMO.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(_MEMO.with_name("fingerprints.lock")):
-        recorded = (read_yaml(FINGERPRINTS) if FINGERPRINTS.exists() else None) or {}
-        hashes = {stage: dict(recorded.get(_key(stage), {})) for stage in every}
-        for stage, now in found.items():
-            merged = {path: digest or hashes[stage].get(path) for path, digest in now.items()}
-            for name in _hub_names(every[stage]):
-                merged[name] = hashes[stage].get(name) or _pin(name, ask_hub)
-            hashes[stage] = {path: digest for path, digest in merged.items() if digest}
-        if (content := {_key(stage): hashes[stage] for stage in every}) != recorded:
-            write_yaml(content, FINGERPRINTS, _HEADER)
-    return [hashes[stage] for stage in found]
+    pin_models()
+    every, recorded, found = sources(params), _recorded(), {}
+    for stage in filter(every.__contains__, stages):
+        known = ChainMap(recorded.get(_key(stage), {}), *recorded.values())
+        hashes = {name: digest or known.get(name) for name, digest in _hash(every[stage]).items()}
+        for name in _hub_names(every[stage]):
+            hashes[name] = known.get(name) or _first_pin(name, ask_hub)
+        found[stage] = {name: digest for name, digest in hashes.items() if digest}
+    return found
+
+
+def record_fingerprints(
+    params: Params, stages: Iterable[str], ask_hub: bool = False
+) -> dict[str, Hashes]:
+    """As `fingerprints`, and put them in fingerprints.yaml."""
+    if found := fingerprints(params, stages, ask_hub):
+        _MEMO.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(_MEMO.with_name("fingerprints.lock")):
+            old = _recorded()
+            new = {_key(name): found.get(name, old.get(_key(name), {})) for name in sources(params)}
+            if new != old:
+                write_yaml(new, FINGERPRINTS, _HEADER)
+        pin_models()
+    return found
+
+
+def pin_models() -> None:
+    """From now on, here and in child processes, a hub name means its recorded commit."""
+    commits: dict[str, str] = {}
+    for name, entry in (item for hashes in _recorded().values() for item in hashes.items()):
+        if entry.startswith(_PIN):
+            commit = commits.setdefault(name, entry.removeprefix(_PIN))
+            if entry != _PIN + commit or not re.fullmatch("[0-9a-f]{40}", commit):
+                raise InputError(
+                    f"{FINGERPRINTS} must give {name} one commit, of 40 characters, wherever it "
+                    "names it."
+                )
+    hub.pin(commits)
+
+
+def link_into_experiment(params: Params) -> None:
+    """`dvc exp run --temp` and `--queue` copy only what git tracks: link the rest from home."""
+    home = Path(os.environ.get("DVC_ROOT", ".")).resolve()
+    scratch = home / ".dvc/tmp"
+    if not Path.cwd().is_relative_to(scratch):
+        return
+    stages = read_stages(params).values()
+    made = [out for stage in stages for out in stage.outs] + ["data/identity"]
+    wanted = [path for given in sources(params).values() for path in (*given.names, *given.cohort)]
+    (home / _MEMO.parent).mkdir(parents=True, exist_ok=True)
+    for path in map(Path, (_MEMO.parent, *(dep for s in stages for dep in s.deps), *wanted)):
+        if path.exists() or not (home / path).exists() or any(map(path.is_relative_to, made)):
+            continue
+        if not path.resolve().is_relative_to(scratch):
+            raise InputError(f"DVC's temporary copy can't reach {path}: link it into data/inputs/.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.symlink_to(home / path)
+
+
+def _recorded() -> dict[str, Hashes]:
+    stages = (read_yaml(FINGERPRINTS) if FINGERPRINTS.exists() else None) or {}
+    return {
+        stage: {name: str(digest) for name, digest in (hashes or {}).items()}
+        for stage, hashes in stages.items()
+    }
 
 
 def _key(stage: str) -> str:
@@ -94,27 +152,20 @@ def _key(stage: str) -> str:
 
 def _hub_names(given: Sources) -> list[str]:
     names = [name for name in given.models.values() if not Path(name).expanduser().exists()]
-    if given.chexbert:
-        from calibrant.models.hub import CHEXBERT_FILE
-
-        names.append(CHEXBERT_FILE[0])
-    return names
+    return [*names, hub.CHEXBERT_FILE[0]] if given.chexbert else names
 
 
-def _pin(name: str, ask_hub: bool) -> str | None:
-    from calibrant.models import hub
-
-    if not (commit := hub.pinned(name)):
-        if name == hub.CHEXBERT_FILE[0]:
-            snapshot = (file := hub.find_local_file(*hub.CHEXBERT_FILE)) and file.parent
-        else:
-            snapshot = hub.find_local(name)
-        commit = snapshot.name if snapshot else hub.ask_hub(name).sha if ask_hub else None
-    return commit and hub.PIN + commit
+def _first_pin(name: str, ask_hub: bool) -> str | None:
+    if name == hub.CHEXBERT_FILE[0]:
+        snapshot = (file := hub.find_local_file(*hub.CHEXBERT_FILE)) and file.parent
+    else:
+        snapshot = hub.find_local(name)
+    commit = snapshot.name if snapshot else hub.ask_hub(name).sha if ask_hub else None
+    return commit and _PIN + commit
 
 
-def _without_shifted(run: Run) -> Run:
-    return run.model_copy(update={"shifted": None})
+def _of_training(name: str, run: Run) -> Sources:
+    return _of_run(name, run.model_copy(update={"shifted": None})) if run.train else Sources()
 
 
 def _of_run(name: str, run: Run) -> Sources:
@@ -128,18 +179,19 @@ def _of_run(name: str, run: Run) -> Sources:
     built_in = ("torchvision/", "timm/") if files.get(f"{key}.weights") else ("torchvision/",)
     if run.model != "small" and not run.model.startswith(built_in):
         models[f"{key}.model"] = run.model
-    return Sources(files, models)
+    data = [path for path in (run.data, run.shifted) if path]
+    return Sources(files, models, images=[p for p in data if not Path(p).is_relative_to(_DIGITS)])
 
 
-def _hash(params: Params, stage: str, given: Sources) -> dict[str, str | None]:
-    """By path as params.yaml spells it; None for what is absent, as a name on the hub is."""
-    paths = {name: Path(name).expanduser() for name in (given.files | given.models).values()}
+def _hash(given: Sources) -> dict[str, str | None]:
+    """None for what is absent, as a name on the hub is."""
+    paths = {name: Path(name).expanduser() for name in given.names}
     present = {name: [path] if path.exists() else [] for name, path in paths.items()}
-    kind, _, key = stage.partition("@")
-    if kind == "logits":
-        present |= _listed_images(params.sets.runs[key])
-    elif kind == "classifier" and params.sets.runs[key].train:
-        present |= _listed_images(_without_shifted(params.sets.runs[key]))
+    for name in given.images:  # DVC hashes a label table, but not the images that it names.
+        from calibrant.classification.examples import label_table, listed_images
+
+        if table := label_table(Path(name)):
+            present[f"images of {name}"] = list(filter(Path.exists, listed_images(table)))
     hashes: dict[str, str | None] = dict.fromkeys([*present, *(["cohort"] if given.cohort else [])])
     if any(present.values()):
         from calibrant.io.fingerprint import fingerprint
@@ -150,21 +202,3 @@ def _hash(params: Params, stage: str, given: Sources) -> dict[str, str | None]:
 
         hashes["cohort"] = fingerprint_cohort(given.cohort, DIGEST_MEMO)
     return hashes
-
-
-def _listed_images(run: Run) -> dict[str, Any]:
-    """DVC hashes a label table, but not the images that it names."""
-    if run.has_logits:
-        return {}
-    from calibrant.classification.examples import label_table, listed_images
-
-    tables = {
-        name: label_table(Path(name))
-        for name in (run.data, run.shifted)
-        if name and Path(name).exists()
-    }
-    return {
-        f"images of {name}": [image for image in listed_images(table) if image.exists()]
-        for name, table in tables.items()
-        if table
-    }

@@ -1,6 +1,8 @@
 """The identity of code: what it does, whatever its comments, docstrings and layout."""
 
 import ast
+import os
+import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -8,23 +10,48 @@ from pathlib import Path
 from calibrant.io.hashes import content_key
 
 PACKAGE = Path(__file__).parents[1]
+# As `import_module` takes it: a module's name, or a package's and a dot, for any module in that.
+_BY_NAME = r"calibrant(\.\w+)+\.?"
 
 
-def code_identity(*modules: str) -> str:
-    """Hash these modules of calibrant, and all of calibrant that they import, even lazily."""
+def code_identity(*modules: str, apart_from: str = "") -> str:
+    """Hash these modules of calibrant, and all of calibrant that they import, even lazily.
+
+    The module `apart_from` doesn't count, nor does what is reached only through it.
+    """
     digests: dict[str, bytes] = {}
     waiting = list(modules)
     while waiting:
-        if (name := waiting.pop()) not in digests:
-            digests[name], imported = _read(name)
+        name = waiting.pop()
+        if name not in digests and name != apart_from and (file := _file(name)):
+            source = file.read_bytes()
+            digest, imported = _read(source)
+            pages = sorted(file.parent.glob("*.html")) if b'.html"' in source else []
+            digests[name] = content_key(digest, *map(Path.read_bytes, pages))
             waiting += imported
     return content_key(*sorted(digests.values())).hex()
 
 
+def constant(module: str, name: str) -> object:
+    """The literal that a module assigns to `name`, or None, found without importing it."""
+    for node in ast.parse(Path(str(_file(module))).read_bytes()).body:
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == name:
+            return ast.literal_eval(node.value)
+    return None
+
+
+def package_stamp() -> str:
+    """Takes milliseconds, and changes with any edit, so it says when identities may have."""
+    folders = os.walk(PACKAGE, followlinks=True)
+    files = (Path(folder, name) for folder, _, names in folders for name in names)
+    code = sorted(file for file in files if file.suffix in (".py", ".html") and file.is_file())
+    return content_key(*map(Path.read_bytes, code)).hex()
+
+
 @cache
-def _read(module: str) -> tuple[bytes, list[str]]:
-    tree = ast.parse(Path(str(_file(module))).read_bytes())
-    return content_key(repr(_meaning(tree))), [name for name in _imports(tree) if _file(name)]
+def _read(source: bytes) -> tuple[bytes, list[str]]:
+    tree = ast.parse(source)
+    return content_key(repr(_meaning(tree))), list(_imports(tree))
 
 
 def _file(module: str) -> Path | None:
@@ -42,6 +69,9 @@ def _imports(tree: ast.AST) -> Iterator[str]:
             for alias in node.names:
                 inner = f"{node.module}.{alias.name}"
                 yield inner if _file(inner) else node.module
+        elif isinstance(node, ast.Constant) and re.fullmatch(_BY_NAME, name := str(node.value)):
+            files = PACKAGE.joinpath(*name.split(".")[1:]).glob("*.py") if name[-1] == "." else ()
+            yield from [name + file.stem for file in files] or [name]
 
 
 def _meaning(node: object) -> object:

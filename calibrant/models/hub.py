@@ -1,28 +1,20 @@
 """Find a pretrained model: a local folder, then the Hugging Face cache, and only then the hub.
 
-In a workspace, a hub name means the commit that fingerprints.yaml records for it.
+After `pin`, a hub name means one commit.
 """
 
-import re
+import json
+import os
+from collections.abc import Mapping
 from pathlib import Path
 
-from huggingface_hub import (
-    HfApi,
-    ModelInfo,
-    constants,
-    hf_hub_download,
-    snapshot_download,
-    try_to_load_from_cache,
-)
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError
-from ruamel.yaml import YAML
+import huggingface_hub as hf  # It loads its parts on first use.
 
 from calibrant.errors import InputError, TransientError
 
 CHEXBERT_FILE = ("StanfordAIMI/RRG_scorers", "chexbert.pth")
-PIN = "revision "  # what tells a commit from a folder's hash
 
-_PINS = Path("fingerprints.yaml")
+_PINS = "CALIBRANT_MODEL_COMMITS"
 # A repository often holds the same weights in several formats: the first of these is enough.
 _WEIGHTS = (
     "model.safetensors",
@@ -44,9 +36,9 @@ def locate(model: str | Path) -> Path:
     revision = pinned(model)
     try:
         # The weights come last, as they are what marks a download as whole.
-        snapshot_download(str(model), revision=revision, allow_patterns=wanted)
+        hf.snapshot_download(str(model), revision=revision, allow_patterns=wanted)
         weights = f"{stem}*.{suffix}"
-        return Path(snapshot_download(str(model), revision=revision, allow_patterns=weights))
+        return Path(hf.snapshot_download(str(model), revision=revision, allow_patterns=weights))
     except Exception as error:
         raise _unavailable(model, error) from None
 
@@ -57,7 +49,7 @@ def locate_file(repository: str, name: str) -> Path:
         return found
     revision = pinned(repository)
     try:
-        return Path(hf_hub_download(repository, name, revision=revision))
+        return Path(hf.hf_hub_download(repository, name, revision=revision))
     except Exception as error:
         raise _unavailable(f"{repository}/{name}", error) from None
 
@@ -78,29 +70,28 @@ def find_local_file(repository: str, name: str) -> Path | None:
     return next(filter(None, files), None)
 
 
-def ask_hub(model: str | Path) -> ModelInfo:
+def ask_hub(model: str | Path) -> "hf.ModelInfo":
     """The model's commit and files."""
     revision = pinned(model)
     try:
-        return HfApi().model_info(str(model), revision=revision, timeout=30)
+        return hf.HfApi().model_info(str(model), revision=revision, timeout=30)
     except Exception as error:
         raise _unavailable(model, error) from None
 
 
+def pin(commits: Mapping[str, str]) -> None:
+    """By hub name, in place of any earlier pins. Child processes inherit them."""
+    os.environ[_PINS] = json.dumps(commits)
+
+
 def pinned(model: str | Path) -> str | None:
-    """The commit that this workspace records for a hub name."""
-    stages = (YAML(typ="safe").load(_PINS) if _PINS.exists() else None) or {}
-    entries = {str(inputs.get(str(model))) for inputs in stages.values() if inputs}
-    commits = {entry.removeprefix(PIN) for entry in entries if entry.startswith(PIN)}
-    if len(commits) > 1 or not all(re.fullmatch("[0-9a-f]{40}", commit) for commit in commits):
-        raise InputError(
-            f"{_PINS} must give {model} one commit, of 40 characters, wherever it names it."
-        )
-    return commits.pop() if commits else None
+    return json.loads(os.environ.get(_PINS, "{}")).get(str(model))
 
 
 def _revisions(repository: str) -> list[str]:
     """Those that will do, best first. A download by commit leaves no `main` in the cache."""
+    from huggingface_hub import constants
+
     if commit := pinned(repository):
         return [commit]
     folder = Path(constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
@@ -110,8 +101,8 @@ def _revisions(repository: str) -> list[str]:
 
 def _cached(repository: str, name: str, revision: str) -> Path | None:
     try:
-        cached = try_to_load_from_cache(repository, name, revision=revision)
-    except HFValidationError:
+        cached = hf.try_to_load_from_cache(repository, name, revision=revision)
+    except ValueError:  # not a name that the hub allows
         return None
     return Path(cached) if isinstance(cached, str) else None
 
@@ -125,7 +116,7 @@ def _is_whole(snapshot: Path) -> bool:
 
 
 def _unavailable(model: str | Path, error: Exception) -> InputError:
-    at = f" at commit {commit}, which {_PINS} records," if (commit := pinned(model)) else ""
+    at = f" at its pinned commit {commit}" if (commit := pinned(model)) else ""
     return (TransientError if _may_pass(error) else InputError)(
         f"The model {model}{at} is not on this machine and could not be downloaded "
         f"({type(error).__name__}). Check the name, or copy the model here and give its path "
@@ -134,6 +125,9 @@ def _unavailable(model: str | Path, error: Exception) -> InputError:
 
 
 def _may_pass(error: Exception) -> bool:
+    from huggingface_hub import constants
+    from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+
     if isinstance(error, HfHubHTTPError):
         return error.response.status_code in (408, 429) or error.response.status_code >= 500
     return not (constants.HF_HUB_OFFLINE or isinstance(error, HFValidationError | PermissionError))

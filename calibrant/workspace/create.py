@@ -17,10 +17,10 @@ from calibrant.workspace import group_access, templates
 from calibrant.workspace.dvc import REMOTE, open_repo
 from calibrant.workspace.history import commit, git
 from calibrant.workspace.params import change_params
-from calibrant.workspace.root import UNFINISHED, link
+from calibrant.workspace.root import UNFINISHED
 
 _IGNORED = {
-    ".gitignore": "/calibrant\n/dvc_plots/\n",
+    ".gitignore": "/dvc_plots/\n",
     "data/.gitignore": "# Artifacts hold patient data: DVC versions them, git never does.\n"
     "*\n!.gitignore\n",
 }
@@ -75,7 +75,11 @@ def connect_cohort(paths: Sequence[Path]) -> None:
     links = []
     for number, path in enumerate(paths, 1):
         name = Path("data", "cohort" if number == 1 else f"cohort-{number}")
-        link(name, path)
+        if name.resolve() != path.resolve():
+            if name.exists() and not name.is_symlink():
+                raise InputError(f"{name.absolute()} is in the way of a link: move it away.")
+            name.unlink(missing_ok=True)
+            name.symlink_to(path)
         links.append(name.as_posix())
     change_params({"ingest.cohort": links[0] if len(links) == 1 else links})
 

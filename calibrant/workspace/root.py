@@ -11,8 +11,9 @@ from filelock import FileLock, Timeout
 
 from calibrant.errors import InputError
 from calibrant.progress import log
+from calibrant.tasks.sources import pin_models
 from calibrant.workspace.params import quote_dates
-from calibrant.workspace.templates import PACKAGE, upgrade
+from calibrant.workspace.templates import upgrade
 
 SCRATCH = Path(".dvc/tmp")
 DAMAGED_LOCK = SCRATCH / "damaged.lock"
@@ -36,25 +37,13 @@ def enter(initializing: bool = False) -> Iterator[Path]:
         log.info("Another calibrant command is working here: waiting for it to finish.")
         lock.acquire()
     try:
-        link(Path("calibrant"), PACKAGE)
+        _mend_dvc_files()
         upgrade()
         quote_dates()
-        _mend_dvc_files()
+        pin_models()
         yield root
     finally:
         lock.release()
-
-
-def link(path: Path, target: Path) -> None:
-    if path.resolve() == target.resolve():
-        return
-    if path.exists() and not path.is_symlink():
-        raise InputError(
-            f"{path.absolute()} is in the way of a link to {target}. If this is a checkout of "
-            "calibrant, run the copy installed from it; otherwise move it away."
-        )
-    path.unlink(missing_ok=True)
-    path.symlink_to(target)
 
 
 def find() -> Path:

@@ -8,12 +8,8 @@ from typing import Any
 from calibrant.io.artifacts import read_json, write_json
 from calibrant.io.atomic import replacing
 from calibrant.progress import log
+from calibrant.tasks.graph import GRAPH, RECORD, TEMPLATES, templates_digest
 from calibrant.tasks.settings.file import PARAMS, read_yaml, write_yaml
-
-PACKAGE = Path(__file__).resolve().parents[1]
-TEMPLATES = PACKAGE / "templates"
-GRAPH = Path("dvc.yaml")
-RECORD = Path("workspace.json")
 
 # Its entries are the user's own, named by them, so no template has a say below it.
 _USERS_OWN = "runs"
@@ -34,7 +30,7 @@ def upgrade() -> None:
     if not RECORD.exists():  # A checkout of calibrant, whose own files are the templates.
         return
     record = read_json(RECORD)
-    if record["templates"] == _digest(*sorted(TEMPLATES.glob("*.yaml"))):
+    if record["templates"] == templates_digest():
         return
     values = read_yaml(PARAMS)
     if added := _add_missing(values, _profile(record["profile"])):
@@ -84,7 +80,7 @@ def _copy_graph() -> None:
 
 
 def _record(profile: str) -> None:
-    templates = _digest(*sorted(TEMPLATES.glob("*.yaml")))
+    templates = templates_digest()
     with replacing(RECORD) as partial:
         write_json({"profile": profile, "templates": templates, "graph": _digest(GRAPH)}, partial)
 
