@@ -8,9 +8,11 @@ from pathlib import Path
 
 from calibrant.errors import InputError, is_transient
 from calibrant.progress import log
+from calibrant.tasks.graph import read_stages
+from calibrant.tasks.identity import write_identities
 from calibrant.tasks.settings import Params
 from calibrant.tasks.settings.file import read_yaml
-from calibrant.tasks.sources import FINGERPRINTS, Sources, record_fingerprints, sources
+from calibrant.tasks.sources import FINGERPRINTS, Sources, sources
 from calibrant.workspace.dvc import REMOTE, Stage, open_repo, read_flows
 from calibrant.workspace.outlook import Outlook, disk_needed, fine_tunes, look_ahead
 
@@ -37,10 +39,10 @@ class Plan:
 def make_plan(params: Params, names: list[str], download: bool = False) -> Plan:
     """With `download`, the models that are due are fetched now, and so can all be checked."""
     problems: dict[str, list[str]] = {name: [] for name in names}
-    for reader in sources(params):
-        name = "sets" if "@" in reader else "reports"
+    for reader in read_stages(params):
+        name = "sets" if "@" in reader or reader in ("digits", "sets_report") else "reports"
         if name in names:
-            problems[name] += _faults(record_fingerprints, params, [reader])
+            problems[name] += _faults(write_identities, params, [reader])
     plan = Plan(params, read_flows(names), problems)
     for name, stages in plan.flows.items():
         due = [stage for stage in stages if stage.reasons]
@@ -95,7 +97,7 @@ def require_sources(params: Params, stage: str) -> None:
 def _check_sources(plan: Plan, stage: Stage, download: bool) -> None:
     try:
         require_sources(plan.params, stage.name)
-        record_fingerprints(plan.params, [stage.name], ask_hub=True)
+        write_identities(plan.params, [stage.name], ask_hub=True)
         if download or stage.has_new_sources:  # Loading takes seconds, so a run does it only once.
             _require_usable_models(plan.params, stage.name, download)
     except InputError as error:

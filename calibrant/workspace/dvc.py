@@ -37,8 +37,7 @@ REMOTE = "calibrant"
 logging.getLogger("dvc").setLevel(logging.CRITICAL)
 
 _ONE_THREAD = threading.Lock()
-_NEVER_RUN, _SOURCES = "has not run yet", "its input from outside the workspace"
-_NETWORK_CODE = "calibrant/models/runtime.py"
+_NEVER_RUN, _SOURCES = "has not run yet", "its code or outside input"
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,8 @@ def open_repo() -> Iterator[Repo]:
 
 def read_flows(names: list[str]) -> dict[str, list[Stage]]:
     with open_repo() as repo:
-        graph = repo.index.graph  # Edges point upstream.
+        graph = repo.index.graph.copy()  # Edges point upstream.
+        graph.remove_nodes_from([node for node in graph if node.addressing == "identity"])
         stages: dict[Any, Stage] = {}
 
         def describe(node: Any) -> Stage:
@@ -96,7 +96,7 @@ def _describe(node: Any, upstream: list[Stage], outs: Any) -> Stage:
     return Stage(
         name=node.addressing,
         upstream=tuple(stage.name for stage in upstream),
-        runs_network=any(dep.def_path == _NETWORK_CODE for dep in node.deps),
+        runs_network=any("compute.precision" in getattr(dep, "params", ()) for dep in node.deps),
         fresh=not reasons and all(stage.fresh for stage in upstream) and not node.changed(),
         reasons=tuple(reasons),
         missing=tuple(dep.def_path for dep in absent),
@@ -110,7 +110,7 @@ def _changes(node: Any) -> list[str]:
     changed = ["its command"] if node.changed_stage() else []
     for dep in node.deps:
         for path, status in dep.status().items():
-            if path == "fingerprints.yaml":
+            if path.startswith("data/identity/"):
                 changed.append(_SOURCES)
             elif isinstance(status, dict):
                 changed += _changed_keys(dep.hash_info.value or {}, dep.read_params()) or status

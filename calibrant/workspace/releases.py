@@ -125,10 +125,11 @@ def _refuse_one_sided(params: Params) -> None:
 
 
 def _refuse_unfinished(params: Params) -> None:
-    from calibrant.tasks.sources import record_fingerprints, sources
+    from calibrant.tasks.graph import read_stages
+    from calibrant.tasks.identity import write_identities
     from calibrant.workspace.dvc import read_flows
 
-    record_fingerprints(params, [name for name in sources(params) if "@" not in name])
+    write_identities(params, [name for name in read_stages(params) if "@" not in name])
     stages = {stage.name: stage for stage in read_flows(["reports"])["reports"]}
     if not stages["select"].fresh:
         stale = next(stage for stage in stages.values() if not stage.fresh)

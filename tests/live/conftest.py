@@ -21,7 +21,7 @@ from calibrant.io.tables.read import read_table
 from calibrant.live.intake import inbox
 
 STAGES = [
-    *("demo", "ingest", "holdout", "finetune", "labeler", "generate", "label", "needs", "nli"),
+    *("demo", "ingest", "holdout", "finetune", "labeler", "generate", "label", "nli"),
     *("embed", "features", "split", "fit", "select"),
 ]
 SMALL = {
@@ -65,12 +65,12 @@ def save_nli_model(folder):
 
 def run_stages(stages, changes):
     """In this process, which has torch loaded; then tell DVC that they have run."""
-    from calibrant.tasks.sources import record_fingerprints
+    from calibrant.tasks.identity import write_identities
     from calibrant.workspace.dvc import open_repo
     from calibrant.workspace.params import change_params
 
     params = change_params(changes)
-    record_fingerprints(params, STAGES)
+    write_identities(params)
     for name in stages:
         shutil.rmtree(Path("data", name), ignore_errors=True)
         import_module(f"calibrant.tasks.{name}").run(params)

@@ -91,7 +91,7 @@ def test_a_breach_suspends_passing_until_a_new_release(
     assert "just what the suspended release" in calibrant("release", status=1)
     assert "suspended" in calibrant("release", "--rollback")
 
-    rerun("needs", {"fit.features": ["likelihood", "labels", "conditions", "image"]})
+    rerun("nli", {"fit.features": ["likelihood", "labels", "conditions", "image"]})
     calibrant("release", "--promote")
     calibrant("triage", clinic.manifest(studies, tmp_path / "in"))
     assert live.suspension() is None and "pass" in set(decisions()["decision"][85:])

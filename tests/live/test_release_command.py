@@ -92,7 +92,7 @@ def test_a_release_without_nli(
     workspace, calibrant, clinic, decisions, rerun, tmp_path, monkeypatch, change
 ):
     monkeypatch.delattr(scoring.NliModel, "load")
-    rerun("needs", change)
+    rerun("nli", change)
     calibrant("release", "--promote")
     assert not any(name.startswith("nli") for name in open_live().files)
     studies = clinic.studies(30)

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
+from calibrant.io.code import PACKAGE
+
 MARKER = "zqmarker"
 
 # Every Python process refuses, and notes, any look-up or connection beyond loopback.
@@ -59,7 +61,8 @@ class Outcome:
     @property
     def ran(self):
         """The stages whose command ran, under `calibrant run` or under DVC."""
-        return self.stages("Running") | set(re.findall(r"^> .*tasks (\S+)", self.text, re.M))
+        by_dvc = set(re.findall(r"^> .*tasks (\S+)", self.text, re.M)) - {"identity"}
+        return self.stages("Running") | by_dvc
 
 
 @dataclass
@@ -142,10 +145,8 @@ class Workspace:
     def use_own_package(self, folder):
         """A copy of the package to edit, which this workspace then runs."""
         package = folder / "calibrant"
-        shutil.copytree(self / "calibrant", package)
-        self.env["PYTHONPATH"] += f"{os.pathsep}{folder}"
-        (self / "calibrant").unlink()
-        (self / "calibrant").symlink_to(package)
+        shutil.copytree(PACKAGE, package, ignore=shutil.ignore_patterns("__pycache__"))
+        self.env["PYTHONPATH"] = f"{folder}{os.pathsep}{self.env['PYTHONPATH']}"
         return package
 
 

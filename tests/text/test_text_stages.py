@@ -13,7 +13,7 @@ import pytest
 
 from calibrant.conditions import CONDITIONS, POSITIVE
 from calibrant.errors import InputError
-from calibrant.io.artifacts import read_parquet, write_json, write_parquet
+from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.models.labeler import Labeler
 from calibrant.models.nli import NliModel
 from calibrant.models.text.batches import TextRunner
@@ -63,7 +63,6 @@ def params(tmp_path, monkeypatch, nli_folder, chexbert, bert_folder, reports):
     monkeypatch.setitem(text_jobs._SHARD_SIZES, "cpu", 32)
     monkeypatch.setattr(Labeler, "check", lambda labeler: None)  # these weights are random
     chexbert(tmp_path / "chexbert.pth")
-    write_json({"needed": True}, Path("data/needs/nli.json"))
     write_parquet(studies(reports(30, seed=5)), labeler.TRAINING)
     write_studies(reports(12, seed=6), np.reshape(reports(30), (10, 3)).tolist())
     return SimpleNamespace(
@@ -72,7 +71,7 @@ def params(tmp_path, monkeypatch, nli_folder, chexbert, bert_folder, reports):
         labeler=LabelerSettings(
             weights="chexbert", checkpoint="chexbert.pth", base=str(bert_folder), **SCHEDULE
         ),
-        nli=SimpleNamespace(model=str(nli_folder())),
+        nli_model=str(nli_folder()),
     )
 
 
@@ -102,7 +101,7 @@ def test_the_stages_write_what_the_models_give(params, reports):
     assert labels.index.tolist() == ["0000", "0001", "0002"]
     assert (labels == model.label(references[:3]).classes).all(axis=None)
     logits = np.stack(read_parquet(Path("data/nli/logits.parquet"))["logits"]).reshape(3, 3, 3, 3)
-    model = NliModel.load(params.nli.model, "cpu", "float32")
+    model = NliModel.load(params.nli_model, "cpu", "float32")
     np.testing.assert_allclose(logits, [model.compare(texts) for texts in samples], atol=1e-4)
     assert json.loads(Path("data/metrics/label.json").read_text())["cut_texts"] == 2
     assert json.loads(Path("data/metrics/nli.json").read_text())["cut_pairs"] == 4
@@ -208,7 +207,7 @@ def test_stored_results_are_not_used_for_other_settings(
         params.compute.precision = "bfloat16"
     else:
         chexbert(Path("chexbert.pth"), seed=2)
-        params.nli.model = str(nli_folder("deberta"))
+        params.nli_model = str(nli_folder("deberta"))
     run_all(params)
     assert len(scored) == 2 * count
 
@@ -294,5 +293,5 @@ def test_the_manuals_example_runs(params, page, result):
     labeler.run(params)
     text = (Path(__file__).parents[2] / "docs" / page).read_text()
     example, names = text.split("```python\n")[1].split("```")[0], {}
-    exec(example.replace("cross-encoder/nli-deberta-v3-xsmall", params.nli.model), names)
+    exec(example.replace("cross-encoder/nli-deberta-v3-xsmall", params.nli_model), names)
     assert result in names
