@@ -1,1 +1,1 @@
-"""What the sets flow reads: files of logits, and labelled images."""
+"""The sets flow's files and tables: logits, labelled images, sets and the study's results."""

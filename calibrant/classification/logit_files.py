@@ -8,14 +8,8 @@ import numpy as np
 
 from calibrant.classification.npz import read_arrays
 from calibrant.conformal.inputs import RowError, as_column, sorted_patients
+from calibrant.conformal.sets import classes as naming
 from calibrant.conformal.sets.blocks import Rows, Transform, as_matrix, probability_total
-from calibrant.conformal.sets.classes import (
-    class_names,
-    column_order,
-    find_names,
-    is_numbering,
-    label_columns,
-)
 from calibrant.conformal.sets.sample import Sample
 from calibrant.errors import InputError
 
@@ -75,21 +69,20 @@ def read_logits(
 def _checked(raw: Contents, wanted: list[str] | None, labelled: bool) -> Contents:
     logits = as_matrix(raw.logits)
     n_rows, n_classes = logits.shape
-    names = class_names(None, raw.classes, n_classes)
+    names = naming.class_names(None, raw.classes, n_classes)
     if wanted and len(wanted) != n_classes:
         raise InputError(f"There are {n_classes} columns of logits for {len(wanted)} classes.")
     # A calibration array keeps its order, which new arrays without names will share.
     header = raw.others is not None and all(str(name).isdecimal() for name in names or ())
-    if names and not wanted and (header or not labelled) and is_numbering(names):
+    if names and not wanted and (header or not labelled) and naming.is_numbering(names):
         # 0, 1, 10, 11, 2 is how a sorted header spells 0, 1, 2, ...
-        wanted = [names[at] for at in find_names(range(n_classes), names)]
+        wanted = [names[at] for at in naming.find_names(range(n_classes), names)]
     if names and wanted and names != wanted:
-        logits, names = logits[:, column_order(names, wanted)], wanted
+        logits, names = logits[:, naming.column_order(names, wanted)], wanted
     Rows(logits, Transform(total=probability_total(logits))).map(lambda block: None)  # checks
     labels = groups = None
     if raw.labels is not None:
-        labels = as_column(raw.labels, "labels", n_rows, "rows")
-        labels = label_columns(labels, n_classes, names or wanted)
+        labels = naming.label_columns(raw.labels, logits.shape, names or wanted)
     if raw.groups is not None:
         groups = as_column(raw.groups, "groups", n_rows, "rows")
         groups = sorted_patients(groups) if labelled else groups

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from calibrant.classification.examples import Examples
-from calibrant.classification.label_names import output_columns, sorted_classes
+from calibrant.classification.examples import Examples, output_columns, sorted_classes
 from calibrant.conformal.sets.sample import Sample
 from calibrant.errors import InputError
 from calibrant.models.classifier.network import Classifier

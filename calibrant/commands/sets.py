@@ -2,10 +2,8 @@
 
 import argparse
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from calibrant.errors import InputError
 from calibrant.progress import log
@@ -51,18 +49,14 @@ def run(args: argparse.Namespace) -> None:
         files.append(output)
     check_output(args.out)
 
-    given = {
-        key: value for key in (*_SETTINGS, *_SWITCHES) if (value := vars(args)[key]) is not None
-    }
-    if given.get("scaling") == "none":
-        given["scaling"] = None
-    saved = args.calibration.suffix.lower() == ".json"
-    with _logged_warnings():
-        fitted = _load(args.calibration, given) if saved else _fit(args, given)
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as notes:
+        fitted = _fit_or_load(args)
         names = fitted.classes_.astype(str).tolist()
         numbered = fitted.classes_.dtype.kind == "i" and names == [*map(str, range(len(names)))]
         new = read_logits(args.new, args.classes if numbered else names, args.patient)
         sets = fitted.predict(new.logits, new.groups)
+    for note in notes:
+        log.warning("%s", note.message)
     if new.groups is None and fitted.most_studies_ is not None:
         log.warning(
             "%s names no patients, so the guarantee needs each to have at most %d of its rows. "
@@ -86,28 +80,19 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
 
-@contextmanager
-def _logged_warnings() -> Iterator[None]:
-    with warnings.catch_warnings(record=True) as notes:
-        warnings.simplefilter("always", UserWarning)
-        yield
-    for note in notes:
-        log.warning("%s", note.message)
-
-
-def _fit(args: argparse.Namespace, settings: dict[str, Any]) -> "PredictionSets":
+def _fit_or_load(args: argparse.Namespace) -> "PredictionSets":
     from calibrant.classification.logit_files import read_labelled
     from calibrant.conformal.sets.estimator import PredictionSets
 
-    known = read_labelled(args.calibration, args.patient, classes=args.classes)
-    return PredictionSets(**settings).fit(*known.for_fit())
-
-
-def _load(path: Path, settings: dict[str, Any]) -> "PredictionSets":
-    from calibrant.conformal.sets.estimator import PredictionSets
-
+    path, options = args.calibration, vars(args)
+    given = {key: options[key] for key in (*_SETTINGS, *_SWITCHES) if options[key] is not None}
+    if given.get("scaling") == "none":
+        given["scaling"] = None
+    if path.suffix.lower() != ".json":
+        known = read_labelled(path, args.patient, classes=args.classes)
+        return PredictionSets(**given).fit(*known.for_fit())
     fitted = PredictionSets.load(path)
-    for name, value in settings.items():
+    for name, value in given.items():
         if (saved := fitted.get_params()[name]) != value:
             raise InputError(f"{path.name} was fitted with {name} {saved}. Fit again to change it.")
     return fitted

@@ -8,8 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
-from calibrant.classification.examples import read_examples
-from calibrant.classification.label_names import output_columns
+from calibrant.classification.examples import output_columns, read_examples
 from calibrant.classification.runs import classify, fit_classifier
 from calibrant.models.classifier.network import Resize
 from calibrant.models.classifier.sources import load_classifier

@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -144,3 +146,10 @@ def test_the_examples_are_valid_settings(name):
     runs = settings(ROOT / "examples" / f"{name}.yaml").sets.runs.values()
     assert len(runs) >= 5
     assert {run.model.removeprefix("torchvision/") for run in runs} <= set(list_models())
+
+
+def test_the_logits_stage_does_not_import_confts():
+    code = "import sys, calibrant.tasks.logits; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "calibrant.conformal.sets.sample" in loaded
+    assert "calibrant.conformal.sets.confts" not in loaded

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.conformal.inputs import RowError
+from calibrant.conformal.inputs import RowError, as_column
 from calibrant.errors import InputError
 
 # A column name that says what it holds, and for which class.
@@ -55,9 +55,12 @@ def column_order(names: Sequence[Any], wanted: Sequence[Any]) -> list[int]:
 
 
 def in_fitted_order(
-    matrix: np.ndarray, names: list[Any], columns: list[Any] | None, classes: list[Any]
+    logits: Any, matrix: np.ndarray, columns: list[Any] | None, fitted: np.ndarray
 ) -> np.ndarray:
     """A DataFrame's values, by the columns that `fit` saw, or by class if it saw an array."""
+    if not (names := class_names(logits, None, matrix.shape[1])):
+        return matrix
+    classes = fitted.tolist()
     order = column_order(names, columns) if columns else find_names(classes, names)
     if -1 in order:
         order = find_names(classes, _unmarked(names))
@@ -66,8 +69,9 @@ def in_fitted_order(
     return matrix if -1 in order or order == sorted(order) else matrix[:, order]
 
 
-def label_columns(labels: np.ndarray, n_classes: int, names: Sequence[Any] | None) -> np.ndarray:
+def label_columns(values: Any, shape: tuple[int, ...], names: Sequence[Any] | None) -> np.ndarray:
     """Each label's column: by name, or else by position, unless a class's name is a number."""
+    labels, n_classes = as_column(values, "labels", shape[0], "rows"), shape[1]
     if names is None and labels.dtype.kind in "iub":
         _check_range(labels, n_classes)
         return labels.astype(np.intp, copy=False)

@@ -1,10 +1,10 @@
 """Prediction sets for any classifier."""
 
-import inspect
 import json
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -14,14 +14,9 @@ import numpy as np
 from calibrant.conformal.inputs import as_column, check_between, sorted_patients
 from calibrant.conformal.patients import earlier_studies
 from calibrant.conformal.sets import blocks, calibration
+from calibrant.conformal.sets import classes as naming
 from calibrant.conformal.sets.blocks import Rows, Transform
 from calibrant.conformal.sets.calibration import Rule
-from calibrant.conformal.sets.classes import (
-    class_names,
-    in_fitted_order,
-    label_columns,
-    refuse_other_columns,
-)
 from calibrant.conformal.sets.scores import PENALTIES, TEMPERATURE_LIMITS, Score
 from calibrant.conformal.sets.tuning import SCALINGS, tune, tuning_rows
 from calibrant.errors import InputError
@@ -34,6 +29,7 @@ _KIND = "calibrant.PredictionSets"
 _RECORD = ("params", "rows", "rare_classes", "most_studies", "summing_to_one", "classes", "columns")
 
 
+@dataclass(eq=False, repr=False)
 class PredictionSets:
     """Sets of classes that hold the true one with probability at least 1 - alpha.
 
@@ -62,30 +58,17 @@ class PredictionSets:
         most_studies_: How many rows of one patient count; None if fitted without `groups`.
     """
 
-    def __init__(
-        self,
-        alpha: float = 0.1,
-        score: str = "auto",
-        scaling: str | None = "confts",
-        temperature: float | None = None,
-        allow_empty: bool = False,
-        random_state: int | None = 0,
-        *,
-        class_conditional: bool = False,
-        pool_rare_classes: bool = False,
-        penalty: float | None = None,
-        entropy_weight: float = 0.2,
-    ) -> None:
-        self.alpha = alpha
-        self.score = score
-        self.scaling = scaling
-        self.temperature = temperature
-        self.allow_empty = allow_empty
-        self.random_state = random_state
-        self.class_conditional = class_conditional
-        self.pool_rare_classes = pool_rare_classes
-        self.penalty = penalty
-        self.entropy_weight = entropy_weight
+    alpha: float = 0.1
+    score: str = "auto"
+    scaling: str | None = "confts"
+    temperature: float | None = None
+    allow_empty: bool = False
+    random_state: int | None = 0
+    _: KW_ONLY
+    class_conditional: bool = False
+    pool_rare_classes: bool = False
+    penalty: float | None = None
+    entropy_weight: float = 0.2
 
     def fit(
         self, logits: Any, labels: Any, groups: Any = None, classes: Sequence[Any] | None = None
@@ -104,10 +87,10 @@ class PredictionSets:
         n_rows, n_classes = matrix.shape
         if not n_rows:
             raise InputError("The logits have no rows to calibrate on.")
-        names = class_names(logits, classes, n_classes)
+        names = naming.class_names(logits, classes, n_classes)
         if names and classes is None:
-            refuse_other_columns(names)
-        labels = label_columns(as_column(labels, "labels", n_rows, "rows"), n_classes, names)
+            naming.refuse_other_columns(names)
+        labels = naming.label_columns(labels, matrix.shape, names)
         if groups is not None:
             groups = sorted_patients(as_column(groups, "groups", n_rows, "rows"))
         calibration.check_enough_rows(n_rows, self.alpha, groups)
@@ -128,7 +111,7 @@ class PredictionSets:
             "most_studies": most,
             "summing_to_one": blocks.share_summing_to_one(matrix),
             "classes": names or list(range(n_classes)),
-            "columns": class_names(logits, None, n_classes),
+            "columns": naming.class_names(logits, None, n_classes),
         }
         return self._adopt(Rule(transform, score, limit), record)
 
@@ -285,8 +268,7 @@ class PredictionSets:
             raise InputError(
                 f"The logits have {n_classes} columns, but calibration had {self.n_features_in_}."
             )
-        if names := class_names(logits, None, n_classes):
-            matrix = in_fitted_order(matrix, names, self._record["columns"], self.classes_.tolist())
+        matrix = naming.in_fitted_order(logits, matrix, self._record["columns"], self.classes_)
         # Coarse logits can sum to 1 by chance; calibration tells how often.
         unlikely = self._record["summing_to_one"] ** n_rows < 1e-6
         if (
@@ -313,10 +295,7 @@ class PredictionSets:
             raise InputError("This PredictionSets is not fitted yet: call fit first.")
 
 
-_DEFAULTS = {
-    name: parameter.default
-    for name, parameter in inspect.signature(PredictionSets).parameters.items()
-}
+_DEFAULTS = {field.name: field.default for field in fields(PredictionSets)}
 
 
 def _read_json(path: Path) -> Any:
@@ -333,8 +312,6 @@ def _read_json(path: Path) -> Any:
 def _seed(random_state: Any) -> int:
     if isinstance(random_state, Integral) and int(random_state) >= 0:
         return int(random_state)
-    if random_state is None or isinstance(
-        random_state, np.random.Generator | np.random.RandomState
-    ):
+    if isinstance(random_state, np.random.Generator | np.random.RandomState | None):
         return int(np.random.default_rng(random_state).integers(2**32))
     raise InputError(f"random_state is {random_state!r}, but must be a whole number from 0.")
