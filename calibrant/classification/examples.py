@@ -14,6 +14,7 @@ from calibrant.classification.logit_tables import (
     filled_texts,
     read_groups,
 )
+from calibrant.cohorts.images.table import file_names, image_folders, locate
 from calibrant.conformal.sets.classes import is_number
 from calibrant.errors import InputError
 from calibrant.io.lots import lots
@@ -90,14 +91,9 @@ def listed_images(table: Path) -> list[Path]:
 def _read_label_table(path: Path) -> tuple[Examples, np.ndarray | None]:
     table = read_table(path, expect=(*_FILE_COLUMNS, *LABEL_COLUMNS))
     column = require_column(table, *_FILE_COLUMNS)
-    names = [name.replace("\\", "/") for name in filled_texts(table, column).tolist()]
-    folder = path.resolve().parent
-    if not any((folder / name).is_file() for name in names[:100]):
-        folder /= "images"
-    files = np.array([folder / name for name in names], dtype=object)
-    missing = np.array([not file.is_file() for file in files], dtype=bool)
-    refuse_cells(table, column, missing, "no such file beside the table, or in images/")
-
+    paths = locate(file_names(table, [column]), image_folders(path.resolve().parent))
+    refuse_cells(table, column, paths == "", "no such file beside the table, or in images/")
+    files = np.array(list(map(Path, paths)), dtype=object)
     labels = filled_texts(table, require_column(table, *LABEL_COLUMNS))
     group, split = find_column(table, *GROUP_COLUMNS), find_column(table, "split")
     examples = Examples(files, labels, read_groups(table, group) if group else None)

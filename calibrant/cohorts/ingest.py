@@ -13,7 +13,7 @@ import xxhash
 from PIL import Image
 
 from calibrant.cohorts.images import dicom, load_image
-from calibrant.cohorts.images.faults import DamagedImage, OversizedImage, UnsupportedImage
+from calibrant.cohorts.images.faults import DamagedImage
 from calibrant.cohorts.labels import with_origin
 from calibrant.cohorts.patients import one_spelling
 from calibrant.cohorts.store import stream_images, write_images
@@ -35,8 +35,8 @@ class Shrink:
     side: int
 
     def identity(self) -> str:
-        settings = {"side": self.side, "reasons": list(Reason)}
-        return job_identity(settings, load_image.__module__, "pillow", "pydicom", "imagecodecs")
+        libraries = ("pillow", "pydicom", "imagecodecs")
+        return job_identity({"side": self.side}, "calibrant.cohorts.images", *libraries)
 
     def load(self) -> Work:
         return self._shrink_all
@@ -48,15 +48,11 @@ class Shrink:
 
     def _shrink(self, path: str) -> bytes:
         if unfit := dicom.unfit(path):
-            return Reason(unfit).encode()
+            return unfit.encode()
         try:
             return load_image(path, self.side).tobytes()
-        except OversizedImage:
-            return Reason.OVERSIZED.encode()
-        except UnsupportedImage:
-            return Reason.UNSUPPORTED.encode()
-        except DamagedImage:
-            return Reason.DAMAGED_IMAGE.encode()
+        except DamagedImage as fault:
+            return fault.reason.encode()
 
 
 class _Sieve:

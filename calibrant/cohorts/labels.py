@@ -1,4 +1,4 @@
-"""A table's condition labels, in the classes of `calibrant.conditions`."""
+"""Studies' labels, in the classes of `calibrant.conditions`, and who made them."""
 
 from pathlib import Path
 
@@ -9,6 +9,12 @@ from calibrant.conditions import CONDITIONS, NEGATIVE, NOT_MENTIONED, POSITIVE, 
 from calibrant.io.artifacts import open_parquet, read_parquet
 from calibrant.io.tables.columns import MISSING, NO, YES, find_column, refuse_cells, texts
 
+# Columns of a study folder, with their values where it lacks them.
+ORIGIN = {
+    "by_people": False,  # the labels are known to be people's
+    "labelled_section": "",  # the part of the report that they describe; "" for all of it
+}
+UNLABELLED = {"labelled": False, **dict.fromkeys(CONDITIONS, np.int8(NOT_MENTIONED))}
 _ALIASES = {"Pleural Effusion": ("Effusion",), "Lung Opacity": ("Airspace Opacity",)}
 _CLASSES = {
     **dict.fromkeys(MISSING, NOT_MENTIONED),
@@ -39,13 +45,6 @@ def read_labels(table: pd.DataFrame, study_ids: pd.Series, complete: bool) -> pd
     labels.insert(0, "labelled", np.int8(1))
     labels = labels[complete | classes.any(axis=1)]
     return labels[~labels.index.duplicated()]
-
-
-# Columns of a study folder, with their values where it lacks them.
-ORIGIN = {
-    "by_people": False,  # the labels are known to be people's
-    "labelled_section": "",  # the part of the report that they describe; "" for all of it
-}
 
 
 def with_origin(studies: pd.DataFrame) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Tell when two ids name one patient."""
+"""Tell when two ids name one patient, or one study."""
 
 import pandas as pd
 
@@ -18,3 +18,8 @@ def patient_keys(ids: pd.Series) -> pd.Series:
 def one_spelling(ids: pd.Series) -> pd.Series:
     """Each id as its patient was first spelled."""
     return ids.groupby(patient_keys(ids)).transform("first")
+
+
+def study_keys(study_ids: pd.Series) -> pd.Series:
+    """Ids without what exports change. MIMIC-CXR's folder s5001 is its tables' study 5001."""
+    return patient_keys(study_ids.astype("str").str.replace(r"^[sS]([0-9]+)$", r"\1", regex=True))

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from calibrant.cohorts.formats.manifest import Manifest
+from calibrant.cohorts.formats.manifest import REXGRADIENT_JSON, Manifest
 from calibrant.cohorts.formats.mimic import Mimic
 from calibrant.cohorts.formats.openi import OpenI
-from calibrant.cohorts.formats.public_tables import REXGRADIENT_JSON
 from calibrant.cohorts.studies import COLUMNS, Cohort
 from calibrant.errors import InputError
 from calibrant.io.fingerprint import fingerprint_named, walk

@@ -2,13 +2,12 @@
 
 import itertools
 import math
-import mmap
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -41,10 +40,6 @@ def _numbered(images: Iterable[tuple[str, bytes]]) -> Iterator[tuple[int, str, b
         number += zlib.crc32(study_id.encode()) % _STUDIES_PER_FILE == 0
 
 
-def has_images(folder: Path) -> bool:
-    return any(folder.glob("images/*.parquet"))
-
-
 def stream_images(folder: Path, study_ids: Iterable[str]) -> Iterator[tuple[str, bytes]]:
     """(study id, pixels) of those among these studies that the folder has, in its own order."""
     wanted = set(study_ids)
@@ -57,19 +52,19 @@ def stream_images(folder: Path, study_ids: Iterable[str]) -> Iterator[tuple[str,
                     yield from (row for row in zip(ids, pixels, strict=True) if row[0] in wanted)
 
 
+@dataclass(frozen=True)
 class Images:
     """Memory-mapped images: `images[i]` is uint8, (side, side)."""
 
-    def __init__(self, dataset: Any, rows: list[int]) -> None:
-        self._dataset = dataset
-        self._rows = rows
+    pixels: np.ndarray
+    places: list[slice]
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self.places)
 
     def __getitem__(self, position: int) -> np.ndarray:
-        pixels = self._dataset[self._rows[position]]["pixels"]
-        return np.frombuffer(bytearray(pixels), np.uint8).reshape(math.isqrt(len(pixels)), -1)
+        image = np.array(self.pixels[self.places[position]])
+        return image.reshape(math.isqrt(image.size), -1)
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self[position] for position in range(len(self)))
@@ -78,25 +73,19 @@ class Images:
 @contextmanager
 def open_images(folder: Path, study_ids: Iterable[str]) -> Iterator[Images]:
     """The images of these studies, in this order, for random access."""
-    from datasets import Dataset
-
     study_ids = list(study_ids)
-    if study_ids and not has_images(folder):
+    if study_ids and not any(folder.glob("images/*.parquet")):
         raise InputError(
             "the cohort has no images: add them, or give your own drafts in generate.samples"
         )
     # The unpacked copy has no name, so that not even a killed run leaves it behind.
     with tempfile.TemporaryFile(dir=folder.parent) as file:
-        rows: dict[str, int] = {}
-        images = stream_images(folder, study_ids)
-        with pa.ipc.new_stream(file, _SCHEMA) as writer:
-            while group := dict(itertools.islice(images, _STUDIES_PER_GROUP)):
-                rows.update(zip(group, itertools.count(len(rows))))
-                writer.write_table(pa.table([list(group), list(group.values())], schema=_SCHEMA))
-        if absent := len(set(study_ids) - rows.keys()):
+        places = {}
+        for study_id, pixels in stream_images(folder, study_ids):
+            start = file.tell()
+            places[study_id] = slice(start, start + file.write(pixels))
+        if absent := len(set(study_ids) - places.keys()):
             raise InputError(f"{folder} lacks the images of {absent:,} studies")
         file.flush()
-        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        table = pa.ipc.open_stream(pa.py_buffer(mapped)).read_all()
-        # With a fingerprint given, `datasets` doesn't hash the pixels to make one.
-        yield Images(Dataset(table, fingerprint="images"), [rows[study] for study in study_ids])
+        mapped = np.memmap(file, np.uint8, "r") if places else np.empty(0, np.uint8)
+        yield Images(mapped, [places[study] for study in study_ids])

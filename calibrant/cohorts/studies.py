@@ -1,25 +1,20 @@
 """What every reader makes of its files: studies that are kept, and the rest with their reasons."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 import pandas as pd
 
+from calibrant.cohorts.images import dicom
+from calibrant.cohorts.images.faults import DamagedImage, OversizedImage, UnsupportedImage
+from calibrant.cohorts.images.views import NOT_CHEST, RAW, UNKNOWN, UNSTATED, best_first
 from calibrant.cohorts.labels import ORIGIN, with_origin
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
-from calibrant.limits import IMAGE_PIXELS
 
 COLUMNS = ["study_id", "patient_id", "date", "image", "report", "labelled", *CONDITIONS]
-# The lower, the better for drafting. Other views are never used.
-PA, AP, UNSTATED, OTHER, UNKNOWN, NOT_CHEST, RAW = range(7)
 NAME_THE_VIEWS = "give the manifest a `view` column, or Open-i its indiana_projections.csv"
-_PA = {"pa", "posteroanterior", "posterioranterior"}
-_FRONTAL = _PA | {"ap", "anteroposterior", "anteriorposterior", "frontal"}
-_POSTURES = {"erect", "upright", "semi", "supine", "horizontal", "standing", "sitting", "portable"}
-_NO_VIEW = {"nan", "na", "n", "a", "null", "none", "unk", "unknown"}
 
 
 class Reason(StrEnum):
@@ -34,13 +29,13 @@ class Reason(StrEnum):
     NO_TEXT = "no findings or impression"
     NO_IMAGE = "no image listed"
     IMAGE_MISSING = "image file not found"
-    NOT_CHEST = "not a chest"
-    RAW = "not for presentation"
+    NOT_CHEST = dicom.NOT_CHEST
+    RAW = dicom.RAW
     NO_FRONTAL = "no frontal image"
     UNKNOWN_VIEW = "view unknown"
-    DAMAGED_IMAGE = "damaged image"
-    OVERSIZED = f"image over the limit of {IMAGE_PIXELS:,} pixels"
-    UNSUPPORTED = "image in an unsupported compression"
+    DAMAGED_IMAGE = DamagedImage.reason
+    OVERSIZED = OversizedImage.reason
+    UNSUPPORTED = UnsupportedImage.reason
     COPY = "same image as another patient's"
 
 
@@ -71,22 +66,6 @@ class Cohort:
             )
 
 
-def view_ranks(position: pd.Series, code: pd.Series | None = None) -> pd.Series:
-    """Rank each image by its view position or, where that is empty, by its view code."""
-    views = position if code is None else position.where(position != "", code)
-    return views.map({view: view_rank(view) for view in views.unique()}).astype(int)
-
-
-def view_rank(view: str) -> int:
-    words = re.findall(
-        "[a-z]+", re.sub("(?:(?<=tero)|(?<=terior))[ _-](?=ant|post)", "", view.lower())
-    )
-    named = set(words) - _POSTURES - {"chest", "thorax", "view"}
-    if named and named <= _FRONTAL:
-        return PA if named & _PA else AP
-    return OTHER if named - _NO_VIEW else UNKNOWN
-
-
 def assemble(
     studies: pd.DataFrame, images: pd.DataFrame | None, labels: pd.DataFrame | None
 ) -> Cohort:
@@ -104,9 +83,8 @@ def assemble(
     if images is None:
         studies["image"] = pd.Series(None, studies.index, "str")
     else:
-        images = _without_guesses(images)
-        usable = images[(images["rank"] <= UNSTATED) & (images["image"] != "")]
-        chosen = usable.sort_values("rank", kind="stable").drop_duplicates("study_id")
+        images = best_first(images, images["image"] != "")
+        chosen = images[images["usable"]].drop_duplicates("study_id")
         studies["image"] = chosen.set_index("study_id")["image"].astype("str")
         faults |= _image_faults(studies, images)
         notes = {
@@ -125,14 +103,6 @@ def assemble(
     left_out = reason[reason != ""].sort_index().reset_index()
     notes = {note: count for note, count in notes.items() if count}
     return Cohort(kept.sort_values(["date", "study_id"], ignore_index=True), left_out, notes)
-
-
-def _without_guesses(images: pd.DataFrame) -> pd.DataFrame:
-    """A study's only image is taken for frontal. Of several with no view, any may be lateral."""
-    unstated = images["rank"] == UNSTATED
-    files = images[unstated].groupby("study_id")["image"].nunique()
-    several = unstated & images["study_id"].isin(files.index[files > 1])
-    return images.assign(rank=images["rank"].mask(several, UNKNOWN))
 
 
 def _image_faults(studies: pd.DataFrame, images: pd.DataFrame) -> dict[Reason, pd.Series]:

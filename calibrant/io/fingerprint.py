@@ -100,15 +100,16 @@ def digests(paths: Sequence[str], memo: Path) -> list[str]:
     return [known[path][1] for path in paths]
 
 
+def digest_file(path: str) -> str:
+    digest = xxhash.xxh3_128()
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path costs more than the call)
+        while block := file.read(_BLOCK_BYTES):
+            digest.update(block)
+    return digest.hexdigest()
+
+
 def _digest_all(paths: list[str]) -> dict[str, str]:
-    results = {}
-    for path in paths:
-        digest = xxhash.xxh3_128()
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-            while block := file.read(_BLOCK_BYTES):
-                digest.update(block)
-        results[path] = digest.hexdigest()
-    return results
+    return {path: digest_file(path) for path in paths}
 
 
 def _load(memo: Path) -> Memo:

@@ -32,7 +32,7 @@ class Audit:
         reports.read(inbox)
         if reports.new:
             outcomes = pd.DataFrame(list(reports.new.values())).assign(study_id=list(reports.new))
-            columns = "release, day, rowid, batch, labels, stratum, cleared, patient"
+            columns = "release, day, rowid, batch, stratum, cleared, patient"
             outcomes = outcomes.join(self.index.look_up(columns, outcomes["study_id"]))
             outcomes = outcomes.sort_values(["day", "rowid"], ignore_index=True)
             outcomes = self._judgeable(outcomes, reports)
@@ -74,8 +74,8 @@ class Audit:
         if not release.settings.has_verdicts:
             release.verify()
             check_labeler(models)
-        texts = self.index.stored(ledger.DECISIONS, outcomes)["draft"].tolist()
-        labels = np.frombuffer(b"".join(outcomes["labels"]), np.int8).reshape(-1, len(CONDITIONS))
+        drafts = self.index.stored(ledger.DECISIONS, outcomes)
+        texts, labels = drafts["draft"].tolist(), drafts[list(CONDITIONS)].to_numpy(np.int8)
         return models.judge(Reading.of(texts, labels), outcomes)
 
     def _breach(self, release: Release, new: pd.DataFrame) -> str | None:

@@ -11,16 +11,14 @@ from contextlib import closing, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from calibrant.conditions import CONDITIONS
+from calibrant.cohorts.patients import study_keys
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet
+from calibrant.io.formats import FORMATS
 from calibrant.live.ledger import AUDIT, DECISIONS, OUTCOMES, TRIAGE, Ledger
-from calibrant.live.trained import study_keys
 
-FORMAT = 1
 _STUDY = (
     *("study_id", "patient", "release", "day", "stratum", "score"),
     *("eligible", "familiar", "cleared", "passed"),
@@ -29,7 +27,7 @@ _SCHEMA = f"""
     PRAGMA temp_store = MEMORY;
     CREATE TABLE IF NOT EXISTS batches (name TEXT PRIMARY KEY);
     CREATE TABLE IF NOT EXISTS studies (
-        {", ".join(_STUDY)}, batch, labels, aligned, report_batch, report_order, UNIQUE (study_id)
+        {", ".join(_STUDY)}, batch, aligned, report_batch, report_order, UNIQUE (study_id)
     );
     CREATE INDEX IF NOT EXISTS by_release ON studies (release);
     CREATE INDEX IF NOT EXISTS by_patient ON studies (patient, eligible);
@@ -119,8 +117,7 @@ class Index:
 
     def _add_decisions(self, batch: str) -> None:
         table = read_parquet(self.ledger.folder / batch / DECISIONS)
-        labels = map(bytes, np.ascontiguousarray(table[list(CONDITIONS)], np.int8))
-        rows = table[list(_STUDY)].assign(batch=batch, labels=list(labels))
+        rows = table[list(_STUDY)].assign(batch=batch)
         marks = ", ".join("?" * rows.shape[1])
         self.database.executemany(
             f"INSERT OR IGNORE INTO studies ({', '.join(rows.columns)}) VALUES ({marks})",
@@ -153,7 +150,7 @@ class Index:
 @contextmanager
 def open_index(ledger: Ledger, store: Path) -> Iterator[Index]:
     store.mkdir(parents=True, exist_ok=True)
-    path = store / f"index-{FORMAT}.sqlite"
+    path = store / f"index-{FORMATS['index']}.sqlite"
     try:
         with closing(sqlite3.connect(path)) as database:
             database.executescript(_SCHEMA)

@@ -4,11 +4,10 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
+from calibrant.cohorts.labels import UNLABELLED
 from calibrant.cohorts.store import write_images
-from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
 from calibrant.io.artifacts import write_parquet
 from calibrant.io.atomic import publish, staging
@@ -35,8 +34,7 @@ def write_audited(index: Index, folder: Path) -> int:
     table = studies[["study_id", "patient_id"]].assign(
         date=pd.to_datetime(studies["day"], errors="coerce").astype("datetime64[s]"),
         report=studies["report"],
-        labelled=False,
-        **dict.fromkeys(CONDITIONS, np.int8(0)),
+        **UNLABELLED,
     )
     with staging(folder.parent / ".store") as partial:
         write_images(partial, _images(index, studies))

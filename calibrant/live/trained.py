@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from calibrant.cohorts.patients import patient_keys
+from calibrant.cohorts.patients import patient_keys, study_keys
 from calibrant.io.hashes import content_key
 
 
@@ -16,11 +16,6 @@ def study_marks(study_ids: pd.Series) -> pd.Series:
 
 def image_mark(pixels: bytes) -> str:
     return f"image {content_key(pixels).hex()}"
-
-
-def study_keys(study_ids: pd.Series) -> pd.Series:
-    """Ids without what exports change. MIMIC-CXR's folder s5001 is its tables' study 5001."""
-    return patient_keys(study_ids.astype("str").str.replace(r"^[sS]([0-9]+)$", r"\1", regex=True))
 
 
 def were_trained_on(studies: pd.DataFrame, marks: set[str]) -> pd.Series:

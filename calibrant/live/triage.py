@@ -59,9 +59,9 @@ class Triage:
     def run(self, inbox: Inbox) -> Intake:
         settings, intake = self.release.settings, Intake(self.index)
         arrivals = (
-            image_arrivals(inbox, intake, settings.image_size, self.release)
+            image_arrivals(inbox, intake, self.release.read_image, self.release.bars_dicom)
             if settings.sampling
-            else sample_arrivals(inbox, intake, settings)
+            else sample_arrivals(inbox, intake, settings.n_samples, settings.has_likelihoods)
         )
         for studies in intake.batches(arrivals):
             self._record(*self._decide(studies))

@@ -7,7 +7,7 @@ import pytest
 from calibrant.cohorts.demo.phantom import Scanner, frontal
 from calibrant.cohorts.demo.population import PREVALENCE, Finding, Population, visits
 from calibrant.cohorts.demo.wording import compose, report_file
-from calibrant.cohorts.reports.sections import target_text
+from calibrant.cohorts.reports.sections import read_sections
 
 
 def summary(population):
@@ -50,7 +50,7 @@ def test_reports_state_hedge_and_deny_and_survive_the_reader():
     codes = set()
     for visit in visits(Population(200)):
         findings, impression, labels = compose(visit)
-        read = target_text(report_file(findings, impression, visit))
+        read = read_sections(report_file(findings, impression, visit)).reference
         assert read == f"{findings} {impression}".strip()
         present = {name for name in PREVALENCE if labels.get(name, 0) != 0}
         assert present == visit.findings.keys()

@@ -43,8 +43,10 @@ def test_no_patient_is_on_both_sides_however_the_cohort_grows(rows, share, cap, 
 
 
 def test_the_share_is_met_and_the_hash_is_the_one_users_have():
-    assert len(hold_out(cohort(range(10_000)), 0.3).training) == pytest.approx(3000, abs=140)
     assert hold_out(cohort(range(8)), 0.5).training["patient_id"].tolist() == ["0", "2", "3", "6"]
+    kept = hold_out(cohort(range(10_000)), 0.3).training["patient_id"].astype(int)
+    assert len(kept) == pytest.approx(3000, abs=140)
+    assert (len(kept), kept.sum()) == (2977, 15_015_521)
 
 
 def test_a_share_of_zero_trains_on_nobody():

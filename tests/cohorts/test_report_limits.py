@@ -11,7 +11,7 @@ from calibrant import limits
 from calibrant.cohorts.formats.mimic import Mimic
 from calibrant.cohorts.formats.openi import OpenI
 from calibrant.cohorts.reports.files import read_zipped
-from calibrant.cohorts.reports.sections import target_text
+from calibrant.cohorts.reports.sections import read_sections
 from calibrant.errors import InputError
 
 LARGE = 40 * limits.REPORT_BYTES
@@ -89,11 +89,11 @@ def test_deep_xml(tmp_path):
 def test_a_huge_report_in_a_cell():
     report = "a" * (limits.REPORT_BYTES + 1)
     with refused_cheaply(REPORT_LIMIT):
-        target_text(report)
+        read_sections(report)
 
 
 @pytest.mark.parametrize("piece", [" ", "\n", "a", "A. ", "A: ", "History:\n", "<b ", "<b>", "_ "])
 def test_odd_text_is_read_quickly(piece):
     start = time.process_time()
-    target_text("Comparison: " + piece * (100_000 // len(piece)), bare=True)
+    read_sections("Comparison: " + piece * (100_000 // len(piece)))
     assert time.process_time() - start < 3

@@ -1,10 +1,14 @@
 import pandas as pd
 import pytest
 
-from calibrant.cohorts.reports.sections import dropped_sections, target_text
+from calibrant.cohorts.reports.sections import notes_on, read_sections
 
 BANNER = "                                 FINAL REPORT\n"
 HISTORY = " INDICATION:  ___F with SECRET cough\n and fever.\n \n COMPARISON:  ___.\n \n"
+
+
+def target_text(report):
+    return read_sections(report).reference
 
 
 @pytest.mark.parametrize(
@@ -50,9 +54,8 @@ def test_the_target_is_findings_then_impression(opening, body):
         " HISTORY: Cough.\n \n Rule out SECRET.",
     ],
 )
-@pytest.mark.parametrize("bare", [False, True])
-def test_history_never_stands_in_for_findings(body, bare):
-    assert target_text(BANNER + "CHEST X-RAY\n" + HISTORY + body, bare=bare) == ""
+def test_history_never_stands_in_for_findings(body):
+    assert target_text(BANNER + "CHEST X-RAY\n" + HISTORY + body) == ""
 
 
 @pytest.mark.parametrize(
@@ -71,15 +74,14 @@ def test_a_header_after_words_on_the_same_line_still_ends_the_section():
     assert target_text("FINDINGS: Clear. No effusion HISTORY: Cough") == "Clear. No effusion"
 
 
-def test_text_under_no_header_counts_only_when_bare():
-    assert target_text("Clear.") == ""
-    assert target_text("Clear.", bare=True) == "Clear."
-    assert target_text("Clear.\nIMPRESSION: Normal.", bare=True) == "Clear. Normal."
+def test_text_under_no_header_counts():
+    assert target_text("Clear.") == "Clear."
+    assert target_text("Clear.\nIMPRESSION: Normal.") == "Clear. Normal."
 
 
 def test_real_findings_lose_no_word(shared):
     findings = pd.read_csv(shared / "openi/labels.csv")["findings"]
-    changed = [text for text in findings if target_text(text, bare=True) != " ".join(text.split())]
+    changed = [text for text in findings if target_text(text) != " ".join(text.split())]
     assert len(changed) <= len(findings) / 200
 
 
@@ -93,7 +95,7 @@ def test_real_findings_lose_no_word(shared):
 @pytest.mark.parametrize("opening", ["FINDINGS:\n", "HISTORY: Cough.\nFINDINGS:\n", ""])
 def test_a_subheading_loses_nothing(opening, label):
     text = f"{label}: Supine.\nPleura: Right pneumothorax."
-    assert target_text(opening + text, bare=True) == " ".join(text.split())
+    assert target_text(opening + text) == " ".join(text.split())
 
 
 @pytest.mark.parametrize(
@@ -158,7 +160,7 @@ def test_a_subheading_loses_nothing(opening, label):
 )
 @pytest.mark.parametrize("line_break", ["\n", "\r\n", "<br>", "<br/>\n", "\\.br\\", "~"])
 def test_only_what_is_known_to_hold_no_findings_is_dropped(report, reference, line_break):
-    assert target_text(report.replace("|", line_break), bare=True) == reference
+    assert target_text(report.replace("|", line_break)) == reference
 
 
 @pytest.mark.parametrize(
@@ -171,13 +173,13 @@ def test_only_what_is_known_to_hold_no_findings_is_dropped(report, reference, li
     ],
 )
 def test_markup_is_no_part_of_the_reference(report):
-    assert target_text(report, bare=True) == "Clear."
+    assert target_text(report) == "Clear."
 
 
 def test_what_is_dropped_is_counted_by_kind():
     report = "HISTORY: Cough.\nINDICATION: Fever.\nTECHNIQUE:\nFINDINGS: Clear.\nSigned by Roe"
-    assert dropped_sections(report) == {
+    assert notes_on(read_sections(report).dropped) == {
         "reports whose reference omits the history or indication": 1,
         "reports whose reference omits the signature": 1,
     }
-    assert not dropped_sections("Lungs: Clear.\nIMPRESSION: Normal.")
+    assert not read_sections("Lungs: Clear.\nIMPRESSION: Normal.").dropped

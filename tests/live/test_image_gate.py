@@ -44,7 +44,9 @@ def chests(shared):
 
 def arrive(folder, release):
     with live.open_ledger(Versions()) as index:
-        arrivals = image_arrivals(Inbox(folder, index), Intake(index), 32, release)
+        arrivals = image_arrivals(
+            Inbox(folder, index), Intake(index), release.read_image, release.bars_dicom
+        )
         return {one.given_id: (one.fault, one.file, bool(one.inputs["pixels"])) for one in arrivals}
 
 

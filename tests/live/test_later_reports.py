@@ -1,4 +1,6 @@
+import sqlite3
 import zipfile
+from contextlib import closing
 
 import pytest
 
@@ -43,3 +45,14 @@ def test_an_addendum_alone_adds_to_the_report(workspace, calibrant, clinic, tmp_
         calibrant("audit", table)
     latest = max(workspace.glob("data/ledger/*/*-audit/outcomes.parquet"))
     assert read_parquet(latest)["report"].tolist() == ["Left effusion. The ward knows."]
+
+
+def test_an_older_index_with_a_column_of_labels_still_serves(workspace, clinic, tmp_path):
+    studies = clinic.studies(4)
+    live.triage(clinic.manifest(studies[:2], tmp_path / "before"))
+    with closing(sqlite3.connect(next(live.STORE.glob("index-*.sqlite")))) as index:
+        index.execute("ALTER TABLE studies ADD COLUMN labels")
+    done = live.triage(clinic.manifest(studies, tmp_path / "after"))
+    assert (done["decided before"], done["studies"]) == (2, 2)
+    studies[["study_id", "report"]].to_csv(tmp_path / "reports.csv")
+    assert live.audit(tmp_path / "reports.csv")["new reports"] == 4

@@ -10,14 +10,15 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from calibrant.cohorts.images import dicom
+from calibrant.cohorts.images.views import view_ranks
 from calibrant.cohorts.labels import read_labels
 from calibrant.cohorts.reports.files import read_report, read_zipped, zipped_reports
 from calibrant.cohorts.reports.sections import notes_on, read_sections
-from calibrant.cohorts.studies import Cohort, Reason, assemble, view_ranks
+from calibrant.cohorts.studies import Cohort, Reason, assemble
 from calibrant.errors import InputError
 from calibrant.io.tables.columns import find_column, refuse_cells, require_column, texts
 from calibrant.io.tables.dates import dates
-from calibrant.io.tables.read import read_table
+from calibrant.io.tables.read import decode_text, read_table
 from calibrant.progress import progress
 
 _STUDY_FILE = re.compile(r"(?:.*/)?(p\d+/s\d+(?:\.txt|/[^/]+\.(?:jpg|jpeg|png|dcm)))")
@@ -78,8 +79,7 @@ class Mimic:
         dropped: Counter[str] = Counter()
         for name, content in self._report_files():
             patient, study = name.removesuffix(".txt").split("/")
-            text = (content or b"").decode("utf-8-sig", errors="replace")
-            sections = read_sections(text)
+            sections = read_sections(decode_text(content or b""))
             report = sections.reference
             dropped.update(notes_on(sections.dropped))
             # The table describes the impression, and the findings only where there is none.

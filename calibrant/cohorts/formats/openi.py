@@ -10,11 +10,12 @@ from dataclasses import dataclass, replace
 import pandas as pd
 from defusedxml import ElementTree
 
+from calibrant.cohorts.images.views import UNSTATED, view_ranks
 from calibrant.cohorts.labels import read_labels
 from calibrant.cohorts.reports.files import parse_xml, read_report, tarred_reports
 from calibrant.cohorts.reports.headers import Kind, kind_of
 from calibrant.cohorts.reports.sections import NO_FINDINGS, join_sections, notes_on
-from calibrant.cohorts.studies import UNSTATED, Cohort, Reason, assemble, view_ranks
+from calibrant.cohorts.studies import Cohort, Reason, assemble
 from calibrant.conditions import CONDITIONS, PATHOLOGIES, POSITIVE
 from calibrant.errors import InputError
 from calibrant.io.tables.columns import find_column, require_column, texts
@@ -30,6 +31,28 @@ _NAMED = {
     "indiana_projections.csv": "projections",
     "labels.csv": "labels",
 }
+# A condition is present if a term, such as "Pleural Effusion/right/small", starts with one of its.
+_TERMS = {
+    "Enlarged Cardiomediastinum": ("Mediastinum/prominent",),
+    "Cardiomegaly": ("Cardiomegaly", "Cardiac Shadow/enlarged", "Cardiac Shadow/borderline"),
+    "Lung Opacity": ("Opacity", "Airspace Disease", "Infiltrate"),
+    "Lung Lesion": ("Nodule", "Mass"),
+    "Edema": ("Pulmonary Edema", "Pulmonary Congestion"),
+    "Consolidation": ("Consolidation",),
+    "Pneumonia": ("Pneumonia",),
+    "Atelectasis": ("Pulmonary Atelectasis",),
+    "Pneumothorax": ("Pneumothorax", "Hydropneumothorax"),
+    "Pleural Effusion": ("Pleural Effusion",),
+    "Pleural Other": ("Thickening/pleura",),
+    "Fracture": ("Fractures, Bone",),
+    "Support Devices": (
+        "Catheters, Indwelling",
+        "Implanted Medical Device",
+        "Medical Device",
+        "Tube, Inserted",
+    ),
+}
+_NOT_CODED = {"", "No Indexing"}
 
 Study = tuple[str, str, str, list[str], list[str]]  # id, report, reason, images, MeSH terms
 
@@ -140,7 +163,7 @@ class OpenI:
 
     def _labels(self, coding: dict[str, list[str]]) -> pd.DataFrame:
         """People's coding. A labels.csv may be any machine's, so only an uncoded copy uses it."""
-        coded = coded_labels(coding)
+        coded = _coded_labels(coding)
         if len(coded) or "labels" not in self.files:
             return coded
         table = read_table(self.files["labels"], ["uid"])
@@ -160,39 +183,15 @@ def _image_key(name: str) -> str:
     return f"{match[1]}/{match[2]}" if match else ""
 
 
-# A condition is present if a term, such as "Pleural Effusion/right/small", starts with one of its.
-TERMS = {
-    "Enlarged Cardiomediastinum": ("Mediastinum/prominent",),
-    "Cardiomegaly": ("Cardiomegaly", "Cardiac Shadow/enlarged", "Cardiac Shadow/borderline"),
-    "Lung Opacity": ("Opacity", "Airspace Disease", "Infiltrate"),
-    "Lung Lesion": ("Nodule", "Mass"),
-    "Edema": ("Pulmonary Edema", "Pulmonary Congestion"),
-    "Consolidation": ("Consolidation",),
-    "Pneumonia": ("Pneumonia",),
-    "Atelectasis": ("Pulmonary Atelectasis",),
-    "Pneumothorax": ("Pneumothorax", "Hydropneumothorax"),
-    "Pleural Effusion": ("Pleural Effusion",),
-    "Pleural Other": ("Thickening/pleura",),
-    "Fracture": ("Fractures, Bone",),
-    "Support Devices": (
-        "Catheters, Indwelling",
-        "Implanted Medical Device",
-        "Medical Device",
-        "Tube, Inserted",
-    ),
-}
-_NOT_CODED = {"", "No Indexing"}
-
-
-def coded_labels(coding: Mapping[str, Sequence[str]]) -> pd.DataFrame:
-    """From each study's major terms to the labels of the coded studies, as `read_labels` gives.
+def _coded_labels(coding: Mapping[str, Sequence[str]]) -> pd.DataFrame:
+    """From each study's major MeSH terms, which people chose, to labels as `read_labels` gives.
 
     The coding has no denials and no doubts. "No Finding" means none of the 12 pathologies.
     """
     rows = {}
     for study, written in coding.items():
         if terms := {term.strip() for term in written} - _NOT_CODED:
-            row = {name: any(term.startswith(TERMS[name]) for term in terms) for name in TERMS}
+            row = {name: any(term.startswith(_TERMS[name]) for term in terms) for name in _TERMS}
             rows[study] = [*row.values(), not any(row[name] for name in PATHOLOGIES)]
     present = pd.DataFrame(list(rows.values()), list(rows), list(CONDITIONS))
     return (present * POSITIVE).assign(labelled=1, by_people=1).astype("int8")

@@ -54,21 +54,14 @@ class Sections:
     def reference(self) -> str:
         return join_sections(self.findings, self.impression, self.addenda)
 
-
-def target_text(report: str, *, bare: bool = False) -> str:
-    """Findings, impression and addenda, on one line; "" if the report has none.
-
-    Without `bare`, text above the first header is left out.
-    """
-    return read_sections(report, bare=bare).reference
-
-
-def dropped_sections(report: str) -> Counter[str]:
-    """A count of 1 for each kind of text that the reference lacks, as `Cohort.notes` words it."""
-    return notes_on(read_sections(report).dropped)
+    @property
+    def is_addendum(self) -> bool:
+        """Alone, it adds to the study's report, where anything else replaces it."""
+        return bool(self.addenda) and not (self.findings or self.impression)
 
 
 def notes_on(dropped: frozenset[Kind]) -> Counter[str]:
+    """A count of 1 for each kind of text that a reference lacks, as `Cohort.notes` words it."""
     names = (str(kind) if kind != Kind.OPENING else "title or letterhead" for kind in dropped)
     return Counter(f"reports whose reference omits the {name}" for name in sorted(names))
 
@@ -78,7 +71,7 @@ def refuse_long_report(size: int) -> None:
         raise InputError(f"a report is larger than the limit of {limits.REPORT_BYTES:,} bytes")
 
 
-def read_sections(report: str, *, bare: bool = True) -> Sections:
+def read_sections(report: str) -> Sections:
     refuse_long_report(len(report))
     parts: dict[Kind, list[str]] = {kind: [] for kind in _BODY}
     dropped, into, in_body, has_text = set(), Kind.FINDINGS, False, False
@@ -92,12 +85,8 @@ def read_sections(report: str, *, bare: bool = True) -> Sections:
             into = kind
         above_findings = not in_body and at < last.get(Kind.FINDINGS, -1)
         if kind in (Kind.OPENING, Kind.BANNER, Kind.TITLE):
-            kept = (
-                _opening(text, above_findings, at < last_head)
-                if bare or kind != Kind.OPENING
-                else ""
-            )
-            kept = text if kind == Kind.TITLE and not above_findings else kept
+            is_whole = kind == Kind.TITLE and not above_findings
+            kept = text if is_whole else _opening(text, above_findings, at < last_head)
             kind = Kind.OPENING
         elif kind == Kind.PRELIMINARY:
             kept = "" if last.keys() & {Kind.BANNER, Kind.FINDINGS, Kind.IMPRESSION} else text

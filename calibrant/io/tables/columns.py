@@ -58,6 +58,15 @@ def texts(table: pd.DataFrame, column: str) -> pd.Series:
     return strings.str.strip()
 
 
+def given_texts(table: pd.DataFrame, *names: str) -> pd.Series:
+    """The first of these columns, "" where a cell is missing or there is no such column."""
+    column = find_column(table, *names)
+    if column is None:
+        return pd.Series("", table.index, "str")
+    cells = texts(table, column)
+    return cells.mask(cells.str.lower().isin(MISSING), "")
+
+
 def flags(table: pd.DataFrame, column: str) -> np.ndarray:
     """A column of 1/0, TRUE/FALSE or yes/no as booleans, (n,)."""
     codes, spellings = pd.factorize(texts(table, column))

@@ -113,12 +113,15 @@ def _cell_text(cell: object) -> str:
     return cell.isoformat() if isinstance(cell, datetime.date) else str(cell)
 
 
-def _read_delimited(path: Path, expect: Sequence[str]) -> pd.DataFrame:
+def decode_text(content: bytes) -> str:
+    """UTF-8, or UTF-16 behind its mark, or else what Windows saves."""
     from bs4 import UnicodeDammit
 
-    raw = _read_bytes(path)
-    # UTF-8, or UTF-16 behind its mark, or else what Excel on Windows saves.
-    text = UnicodeDammit(raw, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    return UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+
+
+def _read_delimited(path: Path, expect: Sequence[str]) -> pd.DataFrame:
+    text = decode_text(_read_bytes(path))
     if "\0" in text:
         raise InputError("it holds binary data, and is not a table: save it as CSV (UTF-8) or xlsx")
     if "\r" in text:

@@ -1,7 +1,6 @@
 """Group an inbox's files into studies, and read each study's frontal image."""
 
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -10,16 +9,14 @@ from functools import partial
 import pandas as pd
 from PIL import Image
 
-from calibrant.cohorts.images import load_image
-from calibrant.cohorts.images.faults import DamagedImage, OversizedImage, UnsupportedImage
-from calibrant.cohorts.studies import UNKNOWN, UNSTATED
+from calibrant.cohorts.images.faults import DamagedImage
+from calibrant.cohorts.images.views import UNKNOWN, best_first
+from calibrant.cohorts.patients import study_keys
 from calibrant.errors import InputError
 from calibrant.live.intake.arrivals import Arrival, Intake, keys_of
 from calibrant.live.intake.inbox import Inbox
 from calibrant.live.intake.listing import ImageFile, list_images, opened
 from calibrant.live.reasons import Reason
-from calibrant.live.release import Release
-from calibrant.live.trained import study_keys
 from calibrant.progress import progress
 
 _STUDIES_AT_ONCE = 256
@@ -28,15 +25,12 @@ Load = Callable[[str], Image.Image]
 Study = tuple[Arrival, list[ImageFile]]  # its files, the best view first
 
 
-def image_arrivals(
-    inbox: Inbox, intake: Intake, side: int, release: Release | None = None
-) -> Iterator[Arrival]:
+def image_arrivals(inbox: Inbox, intake: Intake, load: Load, bars_dicom: bool) -> Iterator[Arrival]:
     """The new studies that are whole, or have been broken for so long that they go to review."""
     listed, tables = list_images(inbox)
-    load: Load = release.read_image if release else partial(load_image, side=side)
     # Decoders and hashes release the interpreter's lock while they work.
     with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
-        studies = _new_studies(listed, inbox, intake, pool, bool(release and release.bars_dicom))
+        studies = _new_studies(listed, inbox, intake, pool, bars_dicom)
         # A file too short to name its study may be the frontal view of any other.
         nameless = any(not files[0].study_id and not files[0].is_picture for _, files in studies)
         for start in range(0, len(studies), _STUDIES_AT_ONCE):
@@ -87,28 +81,31 @@ def _unseen(files: list[ImageFile], intake: Intake, done: list[str]) -> Iterator
         else file
         for file in files
     ]
-    groups = defaultdict(list)
-    for file, patient in zip(files, keys_of(file.patient_id for file in files), strict=True):
-        unnamed = file.content or f"path:{file.name}"
-        groups[f"study:{file.study_id}" if file.study_id else unnamed, patient].append(file)
+    groups = _by_study(files)
     keys = study_keys(pd.Series([group[0].study_id for group in groups.values()], dtype="str"))
     for ((sent_as, patient), group), key in zip(groups.items(), keys.tolist(), strict=True):
         paths = [file.path for file in group]
         if intake.is_repeat(sent_as, patient, key):
             done += paths
             continue
-        group[:] = _best_first(group)
         best = group[0]
         day = next((file.day for file in group if file.day), "")
         about = best.patient_id, patient, day, best.accession, best.fault
         yield Arrival(sent_as, best.study_id or best.name, *about, paths=paths), group
 
 
-def _best_first(files: list[ImageFile]) -> list[ImageFile]:
-    """A study's only image is taken for frontal. Of several with no view, any may be lateral."""
-    if len({file.path for file in files if file.rank == UNSTATED}) > 1 and files[0].study_id:
-        files = [replace(file, rank=UNKNOWN) if file.rank == UNSTATED else file for file in files]
-    return sorted(files, key=lambda file: (not file.is_usable, file.rank))
+def _by_study(files: list[ImageFile]) -> dict[tuple[str, str], list[ImageFile]]:
+    """By what each was sent as, and by patient; the best view first."""
+    patients = keys_of(file.patient_id for file in files)
+    studies = [(file.sent_as, patient) for file, patient in zip(files, patients, strict=True)]
+    # Files that share a study without naming it are copies of one image.
+    rows = [(file.study_id and file.path, file.rank, not file.unfit) for file in files]
+    images = pd.DataFrame(rows, columns=["image", "rank", "fit"])
+    images["study_id"] = list(map(str, studies))
+    groups: dict[tuple[str, str], list[ImageFile]] = {study: [] for study in studies}
+    for at, rank, usable in best_first(images, images["fit"])[["rank", "usable"]].itertuples():
+        groups[studies[at]].append(replace(files[at], rank=rank, is_usable=usable))
+    return groups
 
 
 def _read_frontal(files: list[ImageFile], load: Load) -> bytes | None:
@@ -130,10 +127,8 @@ def _why_unread(file: ImageFile, load: Load) -> Reason:
     """Only a damaged file may be a copy in progress."""
     try:
         load(file.path)
-    except OversizedImage:
-        return Reason.OVERSIZED
-    except UnsupportedImage:
-        return Reason.UNSUPPORTED
+    except DamagedImage as fault:
+        return Reason(fault.reason)
     except InputError:
         pass
     return Reason.DAMAGED

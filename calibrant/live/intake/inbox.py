@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from calibrant.errors import InputError
+from calibrant.io import hashes
 from calibrant.io.fingerprint import walk
 from calibrant.io.tables.read import SUFFIXES, read_table
 from calibrant.live.index import Index
@@ -77,16 +78,20 @@ class Inbox:
         rows = ((os.fsencode(path), self.stamp(path), time.time(), done) for path in paths)
         with self._database:
             self._database.executemany(
-                """INSERT INTO files VALUES (?1, ?2, ?3, ?4) ON CONFLICT (path) DO UPDATE
-                   SET since = iif(stamp = ?2, since, ?3), stamp = ?2, done = ?4""",
+                """INSERT OR REPLACE INTO files VALUES (?1, ?2, coalesce(
+                       (SELECT since FROM files WHERE path = ?1 AND stamp = ?2), ?3
+                   ), ?4)""",
                 rows,
             )
 
+    def place(self, entry: Entry) -> str:
+        """A file in a folder may be named after a study or a patient, so messages give this."""
+        return f"the folder's file number {bisect(self.entries, entry)} (by name)"
+
     def read_table(self, entry: Entry, expect: tuple[str, ...]) -> pd.DataFrame:
-        """A table in a folder may be named after a study, so messages give its place instead."""
         if not self.is_folder:
             return read_table(self.source, expect)
-        place = f"the folder's file number {bisect(self.entries, entry)} (by name)"
+        place = self.place(entry)
         try:
             table = read_table(entry.path, expect)
         except InputError as error:
@@ -103,7 +108,6 @@ class Inbox:
 
 def _stamp(path: str) -> str:
     try:
-        status = os.stat(path)  # noqa: PTH116 (a Path costs more than the call)
+        return hashes.stamp(path)
     except (OSError, ValueError):
         return _ABSENT
-    return f"{status.st_ctime_ns} {status.st_mtime_ns} {status.st_size}"

@@ -6,23 +6,36 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
-import xxhash
 
-from calibrant.cohorts.formats import manifest
 from calibrant.cohorts.formats.mimic import Mimic
 from calibrant.cohorts.images import dicom
-from calibrant.cohorts.images.views import VIEW, VIEW_TAGS, header_rank, image_ranks
+from calibrant.cohorts.images.table import (
+    DATE,
+    IMAGE,
+    STUDY,
+    file_names,
+    image_folders,
+    locate,
+    read_dates,
+    read_ids,
+    refuse_no_files,
+)
+from calibrant.cohorts.images.views import (
+    OTHER,
+    PICTURES,
+    UNKNOWN,
+    UNSTATED,
+    VIEW,
+    VIEW_TAGS,
+    header_rank,
+    image_ranks,
+)
 from calibrant.cohorts.patients import PATIENT
-from calibrant.cohorts.studies import OTHER, UNKNOWN, UNSTATED
-from calibrant.errors import InputError
-from calibrant.io.tables.columns import find_column, require_column, table_name
-from calibrant.io.tables.dates import dates
+from calibrant.io.fingerprint import digest_file
+from calibrant.io.tables.columns import find_column, given_texts, require_column
 from calibrant.live.intake.inbox import Entry, Inbox
 from calibrant.live.reasons import Reason
 
-ACCESSION = ("accession_number", "accession")
-_EXPECTED = (*PATIENT, *manifest.STUDY, *manifest.IMAGE, *manifest.DATE, *VIEW)
-_PICTURES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".jp2", ".pgm")
 _DICOM = (".dcm", ".dicom")
 _NOT_IMAGES = ("SR", "PR", "KO", "DOC")  # modalities: reports, annotations and documents
 _TAGS = [
@@ -44,14 +57,15 @@ class ImageFile:
     fault: str = ""
     content: str = ""  # a hash, once the file has been opened
     unfit: str = ""  # why its header rules it out, whatever its view
+    is_usable: bool = False  # known once it is ranked among its study's files
 
     @property
-    def is_usable(self) -> bool:
-        return self.rank <= UNSTATED and not self.unfit
+    def sent_as(self) -> str:
+        return f"study:{self.study_id}" if self.study_id else self.content or f"path:{self.name}"
 
     @property
     def is_picture(self) -> bool:
-        return self.path.lower().endswith(_PICTURES)
+        return self.path.lower().endswith(PICTURES)
 
 
 def list_images(inbox: Inbox) -> tuple[list[ImageFile], list[str]]:
@@ -79,14 +93,11 @@ def opened(file: ImageFile, bars_dicom: bool) -> ImageFile | None:
     try:
         with Path(file.path).open("rb") as stream:
             head = stream.read(132)
-            if not (dicom.is_dicom(head) or file.study_id or suffix in _PICTURES + _DICOM):
-                return None
-            digest = xxhash.xxh3_128(head)
-            while block := stream.read(1 << 20):
-                digest.update(block)
+        if not (dicom.is_dicom(head) or file.study_id or suffix in PICTURES + _DICOM):
+            return None
+        file = replace(file, content=f"file:{digest_file(file.path)}")
     except (OSError, ValueError):
         return file
-    file = replace(file, content=f"file:{digest.hexdigest()}")
     if not dicom.is_dicom(head):
         return file
     tags = dicom.read_tags(file.path, _TAGS) or dict.fromkeys(_TAGS, "")
@@ -108,47 +119,37 @@ def opened(file: ImageFile, bars_dicom: bool) -> ImageFile | None:
 
 
 def about_studies(table: pd.DataFrame) -> pd.DataFrame:
-    """Each row's patient_id, day, accession and fault, as far as the table gives them."""
-    manifest.refuse_rounded_ids(table)
-    date, patients = find_column(table, *manifest.DATE), manifest.cells(table, PATIENT)
-    lacking = (patients == "") & (find_column(table, *PATIENT) is not None)
-    about = {
-        "patient_id": patients,
-        "day": _days(dates(table, date)) if date else "",
-        "accession": manifest.cells(table, ACCESSION),
-        "fault": lacking.map({True: Reason.NO_PATIENT.value, False: ""}),
-    }
-    return pd.DataFrame(about)
+    """Each row's study_id, patient_id, day, accession and fault, as far as the table gives them."""
+    ids = read_ids(table)
+    lacking = (ids["patient_id"] == "") & (find_column(table, *PATIENT) is not None)
+    return ids.assign(
+        day=_days(read_dates(table)),
+        accession=given_texts(table, "accession_number", "accession"),
+        fault=lacking.map({True: Reason.NO_PATIENT.value, False: ""}),
+    )
 
 
 def _of_manifest(entry: Entry, inbox: Inbox) -> list[ImageFile] | None:
     """None for a table in a folder that names no images."""
-    table = inbox.read_table(entry, _EXPECTED)
-    if inbox.is_folder and not find_column(table, *manifest.IMAGE):
+    table = inbox.read_table(entry, (*PATIENT, *STUDY, *IMAGE, *DATE, *VIEW))
+    if inbox.is_folder and not find_column(table, *IMAGE):
         return None
-    column, home = require_column(table, *manifest.IMAGE), Path(entry.path).parent
-    names = manifest.cells(table, manifest.IMAGE).str.replace("\\", "/")
+    require_column(table, *IMAGE)
+    names, home = file_names(table), Path(entry.path).parent
+    found = locate(names, image_folders(home))
+    # An absent file is awaited beside the manifest.
+    paths = found.where(found != "", names.replace("", f"{entry.path}/none"))
     # A DICOM header has its say once the file is opened.
-    pictures = names.where(names.str.lower().str.endswith(_PICTURES), "")
+    pictures = names.where(names.str.lower().str.endswith(PICTURES), "")
     rows = about_studies(table).assign(
         name=names,
-        path=[_locate(name or f"{Path(entry.path).name}/none", home) for name in names.tolist()],
-        study_id=manifest.cells(table, manifest.STUDY),
-        rank=image_ranks(table, pictures),
+        path=[os.path.normpath(home / path) for path in paths.tolist()],
+        rank=image_ranks(table, pictures).mask(names == "", UNKNOWN),
     )
-    rows.loc[names == "", "rank"] = UNKNOWN
     rows = rows[(rows["name"] != "") | (rows["study_id"] != "")]
-    if len(rows) and not inbox.is_folder and not any(map(os.path.isfile, rows["path"])):
-        raise InputError(
-            f"none of the files in column {column!r} of {table_name(table)} exists: give paths "
-            "relative to the manifest"
-        )
+    if len(rows) and not inbox.is_folder:
+        refuse_no_files(table, found)
     return _files(rows)
-
-
-def _locate(name: str, home: Path) -> str:
-    places = [os.path.normpath(folder / name) for folder in (home, home / "images")]
-    return next(filter(os.path.isfile, places), places[0])
 
 
 def _of_mimic(mimic: Mimic, inbox: Inbox) -> list[ImageFile]:
@@ -166,7 +167,7 @@ def _of_mimic(mimic: Mimic, inbox: Inbox) -> list[ImageFile]:
 def _of_path(entry: Entry, has_manifest: bool) -> ImageFile:
     name = entry.name
     if match := _MIMIC_PATH.fullmatch(entry.path):
-        is_picture = name.lower().endswith(_PICTURES + _DICOM)
+        is_picture = name.lower().endswith(PICTURES + _DICOM)
         return ImageFile(name, entry.path, match[2] if is_picture else "", match[1])
     return ImageFile(name, entry.path, fault=Reason.UNLISTED if has_manifest else "")
 

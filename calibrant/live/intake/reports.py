@@ -2,32 +2,31 @@
 
 import zipfile
 import zlib
-from bisect import bisect
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 import pandas as pd
-from bs4 import UnicodeDammit
 
-from calibrant.cohorts.formats import manifest
-from calibrant.cohorts.patients import PATIENT
+from calibrant.cohorts.formats.manifest import REPORT, SECTIONS, read_reports
+from calibrant.cohorts.images.table import IMAGE, STUDY, file_names, read_ids
+from calibrant.cohorts.patients import PATIENT, study_keys
 from calibrant.cohorts.reports.files import read_report, read_zipped, zipped_reports
 from calibrant.cohorts.reports.sections import Sections, join_sections, read_sections
 from calibrant.errors import InputError, describe
 from calibrant.io.hashes import content_key
-from calibrant.io.tables.columns import find_column, flags, numbers, require_column
+from calibrant.io.tables.columns import find_column, flags, given_texts, numbers, require_column
+from calibrant.io.tables.read import decode_text
 from calibrant.live.index import ID, OTHER_NAME, RESPELLED, Index
 from calibrant.live.intake.arrivals import keys_of
 from calibrant.live.intake.inbox import Entry, Inbox
 from calibrant.live.ledger import OUTCOMES
-from calibrant.live.trained import study_keys
 
-_NAMES = (*manifest.STUDY, *manifest.IMAGE)
-_WRITTEN = (*manifest.REPORT, *manifest.SECTIONS)
+_NAMES = (*STUDY, *IMAGE)
+_WRITTEN = (*REPORT, *SECTIONS)
 
-Found = tuple[str, str, str, bool | None, bool]  # study, digest, report, verdict, only an addendum
+Found = tuple[str, str, Sections, bool | None]  # study, digest, report, verdict
 
 
 @dataclass
@@ -63,9 +62,7 @@ class Reports:
         except (InputError, OSError) as error:
             if not inbox.is_folder:
                 raise
-            # A file may be named after a patient, so the message gives its place instead.
-            place = f"the folder's file number {bisect(inbox.entries, entry)} (by name)"
-            cause = describe(error).rstrip(".")
+            place, cause = inbox.place(entry), describe(error).rstrip(".")
             self.skipped = before + Counter([cause if place in cause else f"{place}: {cause}"])
             return
         for report in found:
@@ -85,23 +82,18 @@ class Reports:
                 return
             require_column(table, *_WRITTEN)
         require_column(table, *_NAMES)
-        manifest.refuse_rounded_ids(table)
-        names = manifest.cells(table, _NAMES).str.replace("\\", "/")
-        studies = self._match(names, manifest.cells(table, PATIENT))
+        studies = self._match(file_names(table, _NAMES), read_ids(table)["patient_id"])
         table, studies = table[studies != ""], studies[studies != ""]
         verdicts = _verdicts(table, judged, studies) if judged else pd.Series(None, table.index)
-        parts = [manifest.cells(table, [name]).tolist() for name in _WRITTEN]
+        parts = [given_texts(table, name).tolist() for name in _WRITTEN]
         digests = pd.Series(
             [_digest(*cells) for cells in zip(*parts, map(str, verdicts), strict=True)],
             table.index,
         )
         unseen = [not self.index.has_report(*pair) for pair in zip(studies, digests, strict=True)]
         fresh = table.loc[unseen]
-        texts = manifest.report_texts(fresh) if find_column(table, *_WRITTEN) else None
-        for row, whole in manifest.cells(fresh, manifest.REPORT).items():
-            text = "" if texts is None else texts[row]
-            amends = _is_addendum(read_sections(whole))
-            yield studies[row], digests[row], text, verdicts[row], amends
+        for row, sections in zip(fresh.index, read_reports(fresh), strict=True):
+            yield studies[row], digests[row], sections, verdicts[row]
 
     def _read_archive(self, entry: Entry) -> Iterator[Found]:
         try:
@@ -131,19 +123,16 @@ class Reports:
 
     def _read_text(self, study: str, content: bytes) -> Iterator[Found]:
         if not self.index.has_report(study, digest := _digest(content)):
-            text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-            sections = read_sections(text or "")
-            yield study, digest, sections.reference, None, _is_addendum(sections)
+            yield study, digest, read_sections(decode_text(content)), None
 
-    def _add(
-        self, study: str, digest: str, report: str, verdict: bool | None, amends: bool
-    ) -> None:
+    def _add(self, study: str, digest: str, sections: Sections, verdict: bool | None) -> None:
+        report = sections.reference
         verdict = None if pd.isna(verdict) else verdict
         if not report and verdict is None:
             self.skipped["empty"] += 1
             return
         earlier = self.new.get(study, {"report": "", "verdict": None, "digests": []})
-        if amends:
+        if sections.is_addendum:
             report = join_sections(earlier["report"] or self._recorded(study), report)
         self.new[study] = {
             "report": report or earlier["report"],
@@ -158,14 +147,9 @@ class Reports:
         return str(self.index.stored(OUTCOMES, known, "report_batch")["report"].iloc[0])
 
 
-def _is_addendum(sections: Sections) -> bool:
-    """Alone, it adds to the study's report, where anything else replaces it."""
-    return bool(sections.addenda) and not (sections.findings or sections.impression)
-
-
 def _verdicts(table: pd.DataFrame, column: str, studies: pd.Series) -> pd.Series:
     """Each row gets its study's first verdict, which is about the draft, as at calibration."""
-    given = table[manifest.cells(table, [column]) != ""]
+    given = table[given_texts(table, column) != ""]
     if order := find_column(given, "sample"):
         given = given.iloc[numbers(given, [order])[:, 0].argsort(kind="stable")]
     verdicts = pd.Series(flags(given, column), given.index, object)
