@@ -21,13 +21,12 @@ from transformers import Trainer, TrainerCallback, TrainingArguments
 
 from calibrant import read_cohort
 from calibrant.models.runtime import pick_device, pick_dtype
-from calibrant.models.training.processes import Team
 from calibrant.models.vit_gpt2.finetuning import Learner
 from calibrant.models.vit_gpt2.loss import targets_of
-from calibrant.models.vit_gpt2.settings import Recipe, Studies
+from calibrant.models.vit_gpt2.settings import Finetuning, Studies
 from calibrant.models.vit_gpt2.start import starting_network
 
-PAPER = Recipe("google/vit-base-patch16-224-in21k", "openai-community/gpt2")
+PAPER = Finetuning("google/vit-base-patch16-224-in21k", "openai-community/gpt2")
 BATCH, PATCHES, WIDTH, LAYERS, VOCABULARY = 8, 197, 768, 12, 50257
 WARM_UP = 2  # steps
 
@@ -46,10 +45,11 @@ def operations(tokens):
 
 
 def ours(network, studies, device, scratch, freeze_encoder=False):
-    recipe = Recipe(PAPER.encoder, PAPER.decoder, freeze_encoder=freeze_encoder)
-    learner = Learner(network, studies, recipe, pick_dtype(device), Team(device), scratch)
+    recipe = Finetuning(PAPER.encoder, PAPER.decoder, freeze_encoder=freeze_encoder)
+    network.move_to(device)
+    step = Learner(network, studies, recipe, pick_dtype(device), scratch).trainer.step
     batches = np.arange(len(studies.reports)).reshape(-1, BATCH).tolist()
-    times = [seconds(partial(learner.step, rows, PAPER.learning_rate), device) for rows in batches]
+    times = [seconds(partial(step, rows, PAPER.learning_rate), device) for rows in batches]
     return np.mean(times[WARM_UP:])
 
 

@@ -8,6 +8,7 @@ so the other half stays unseen for judging the whole pipeline.
 
 import argparse
 import logging
+import tempfile
 import time
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from calibrant.conditions import CONDITIONS, PATHOLOGIES, reported
 from calibrant.models.labeler import Labeler
 from calibrant.models.labeler.check import misreadings
 from calibrant.models.labeler.folder import save_trained
-from calibrant.models.labeler.training import Recipe, train_labeler, unlearned_conditions
+from calibrant.models.labeler.training import LabelerTraining, train_labeler, unlearned_conditions
 from calibrant.models.runtime import pick_device, pick_dtype
 
 
@@ -53,8 +54,10 @@ def main() -> None:
 
     device, start = pick_device(args.device), time.process_time()
     dtype, unlearned = pick_dtype(device, args.precision), unlearned_conditions(classes)
-    recipe = Recipe(None if args.base == "scratch" else args.base, args.epochs)
-    trained = train_labeler(sides.training["report"].tolist(), classes, recipe, device, dtype)
+    recipe = LabelerTraining(None if args.base == "scratch" else args.base, args.epochs)
+    with tempfile.TemporaryDirectory() as store:
+        reports = sides.training["report"].tolist()
+        trained = train_labeler(reports, classes, recipe, device, dtype, Path(store))
     print(f"Trained on {len(classes)} reports in {time.process_time() - start:.0f} CPU seconds")
     if args.save:
         save_trained(*trained, unlearned, args.save)

@@ -29,9 +29,11 @@ def run(params: Params, name: str) -> None:
 
     device = pick_device(params.compute.device)
     dtype = pick_dtype(device, params.compute.precision)
-    schedule = Schedule(**entry.train.model_dump(exclude={"share"}), seed=params.seed)
+    settings = entry.train.model_dump(exclude={"share"})
+    schedule = Schedule(**settings, seed=params.seed, version=TRAINING_VERSION)
     classifier = starting_classifier(entry, params.seed)
-    classifier = fit_classifier(classifier, training, held_out, schedule, device, dtype)
+    store = Path("data/.store/classifier", name)
+    classifier = fit_classifier(classifier, training, held_out, schedule, device, dtype, store)
     classifier.save(FOLDER / name / WEIGHTS)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from calibrant.cohorts.store import open_images
 from calibrant.io.artifacts import read_parquet, write_json, write_metrics
-from calibrant.models.vit_gpt2.settings import NewDecoder, NewEncoder, Recipe, Studies
+from calibrant.models.vit_gpt2.settings import Finetuning, NewDecoder, NewEncoder, Studies
 from calibrant.progress import log
 from calibrant.tasks.settings import Params
 
@@ -54,7 +54,7 @@ def _train(params: Params) -> dict[str, Any]:
     with open_images(TRAINING, table["study_id"]) as images:
         summary = finetune(
             Studies(images, table["report"].tolist(), table["patient_id"].tolist()),
-            Recipe(**settings, seed=params.seed),
+            Finetuning(**settings, seed=params.seed, version=TRAINING_VERSION),
             FOLDER,
             Path("data/.store/finetune"),
             params.compute.device,

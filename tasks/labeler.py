@@ -6,7 +6,7 @@ from calibrant.cohorts.labels import read_label_table
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
 from calibrant.models.labeler.folder import save_chexbert, save_trained
-from calibrant.models.labeler.training import Recipe, train_labeler, unlearned_conditions
+from calibrant.models.labeler.training import LabelerTraining, train_labeler, unlearned_conditions
 from calibrant.models.runtime import pick_device, pick_dtype
 from calibrant.tasks.settings import Params
 
@@ -32,14 +32,15 @@ def run(params: Params) -> None:
     network, tokenizer = train_labeler(
         sections.where(sections != "", labelled["report"]).tolist(),
         classes,
-        Recipe(
+        LabelerTraining(
             params.labeler.pretrained,
             params.labeler.epochs,
             params.seed,
             params.labeler.learning_rate,
+            TRAINING_VERSION,
         ),
         device,
         pick_dtype(device, params.compute.precision),
-        resume=Path("data/.store/labeler"),
+        Path("data/.store/labeler"),
     )
     save_trained(network, tokenizer, unlearned_conditions(classes), OUT)

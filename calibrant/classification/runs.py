@@ -1,6 +1,7 @@
 """From a run's images to its logits, training the classifier first if the run asks for that."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -20,15 +21,15 @@ def fit_classifier(
     schedule: Schedule,
     device: torch.device,
     dtype: torch.dtype,
+    store: Path,
 ) -> Classifier:
     """Train on `training`. Only the names of the held-out classes are used."""
     if len(set(training.labels)) < 2:
         raise InputError(f"Training needs two classes or more; it has {len(training)} images.")
     classes = sorted_classes(np.concatenate([training.labels, held_out.labels]))
     labels = output_columns(training.labels, classes, len(classes))
-    return train(
-        replace(classifier, classes=classes), training.images, labels, schedule, device, dtype
-    )
+    named = replace(classifier, classes=classes)
+    return train(named, training.images, labels, schedule, device, dtype, store)
 
 
 def classify(

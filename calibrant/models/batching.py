@@ -29,8 +29,9 @@ class BatchLimit:
             except torch.cuda.OutOfMemoryError:
                 if len(batch) == 1:
                     raise InputError(
-                        "The GPU ran out of memory on a batch of one. Free the GPU, choose a "
-                        "smaller model, or set compute.device to cpu."
+                        "The GPU ran out of memory on a batch of one, or one that can't be split. "
+                        "Free the GPU, choose a smaller model or batch, or set compute.device "
+                        "to cpu."
                     ) from None
                 self.size = len(batch) // 2 * cost
             else:

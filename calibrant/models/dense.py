@@ -1,4 +1,8 @@
-"""Linear layers for inference, with their weights converted and laid out once."""
+"""Linear layers for inference, with their weights converted and laid out once.
+
+oneDNN's operators have no public form in torch. Only this module calls private parts of torch, and
+pyproject.toml allows only the versions on which they were tested.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -49,6 +53,6 @@ def freeze_linears(module: nn.Module, dtype: torch.dtype) -> None:
 
 
 def _onednn_supports(dtype: torch.dtype) -> bool:
-    return torch.backends.mkldnn.is_available() and (
-        dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
+    ops = torch.ops.mkldnn
+    present = torch.backends.mkldnn.is_available() and hasattr(ops, "_linear_pointwise")
+    return present and (dtype == torch.float32 or ops._is_mkldnn_bf16_supported())

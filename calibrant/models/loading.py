@@ -1,28 +1,65 @@
-"""Load a text model and its tokenizer whole, where transformers would make up what is missing."""
+"""Load a Hugging Face folder whole, where transformers would make up what is missing."""
 
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 from transformers import AutoTokenizer
+from transformers.utils import logging
 
 from calibrant.errors import InputError
 
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
 
 
+def read_config(folder: Path) -> dict[str, Any]:
+    if not (folder / "config.json").is_file():
+        raise InputError(f"{folder} has no config.json, so it is not a Hugging Face model.")
+    with reading(folder):
+        return json.loads((folder / "config.json").read_bytes())
+
+
 def load_tokenizer(folder: Path) -> Any:
     if not any(any(folder.glob(pattern)) for pattern in _VOCABULARIES):
-        raise InputError(f"{folder} has no tokenizer: copy the model's whole folder.")
-    return AutoTokenizer.from_pretrained(folder)
+        raise InputError(f"{folder} has no tokenizer: save it there with `save_pretrained`.")
+    with reading(folder):
+        return AutoTokenizer.from_pretrained(folder)
 
 
-def load_model(kind: Any, folder: Path, **options: Any) -> Any:
-    """Call `kind.from_pretrained`, and refuse a model with any weight left random."""
-    try:
+def load_model(kind: Any, folder: Path, new: tuple[str, ...] = (), **options: Any) -> Any:
+    """`kind.from_pretrained`, in float32. Only weights with a name in `new` may be absent."""
+    with reading(folder):
         model, loaded = kind.from_pretrained(folder, output_loading_info=True, **options)
-    except (OSError, SafetensorError):
-        raise InputError(f"The weights in {folder} are missing or damaged.") from None
-    if loaded["missing_keys"]:
-        raise InputError(f"The model in {folder} lacks the weight {min(loaded['missing_keys'])}.")
+    if missing := [name for name in loaded["missing_keys"] if not any(n in name for n in new)]:
+        raise InputError(f"{folder} lacks {len(missing)} of its weights, such as {min(missing)}.")
     return model.float()
+
+
+@contextmanager
+def reading(folder: Path) -> Iterator[None]:
+    """Turn what a broken model folder raises into one message."""
+    try:
+        with quietly():
+            yield
+    except InputError:
+        raise
+    except (OSError, ValueError, SafetensorError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{folder} can't be read as a Hugging Face model: {cause}") from None
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without transformers' progress bars, and its tables of newly made weights."""
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

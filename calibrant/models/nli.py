@@ -14,7 +14,7 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, Deberta
 from calibrant.errors import InputError
 from calibrant.models.dense import freeze_linears
 from calibrant.models.hub import locate
-from calibrant.models.loading import load_model, load_tokenizer
+from calibrant.models.loading import load_model, load_tokenizer, read_config
 from calibrant.models.runtime import pick_device, pick_dtype
 from calibrant.models.text.batches import Batch, TextRunner, normalise, token_limit
 from calibrant.models.text.encoder import TextEncoder, is_supported
@@ -98,8 +98,7 @@ def logit_matrix(texts: Sequence[str], logits: np.ndarray) -> np.ndarray:
 
 def check_folder(folder: Path) -> None:
     """Refuse anything but an NLI model, without reading its weights."""
-    if not (folder / "config.json").is_file():
-        raise InputError(f"{folder} has no config.json, so it is not a Hugging Face model.")
+    read_config(folder)
     class_columns(AutoConfig.from_pretrained(folder))
 
 

@@ -10,8 +10,9 @@ from calibrant.models.classifier.sources import classifier_from_folder
 from calibrant.models.labeler import folder as labeler_folder
 from calibrant.models.labeler import start as labeler_start
 from calibrant.models.labeler.network import LabelerNetwork, read_checkpoint
+from calibrant.models.loading import quietly
 from calibrant.models.nli import NliModel
-from calibrant.models.vit_gpt2.network import Network, quietly
+from calibrant.models.vit_gpt2.network import Network
 from calibrant.models.vit_gpt2.start import pretrained_decoder, pretrained_encoder
 from calibrant.tasks.settings import Params
 

@@ -10,7 +10,7 @@ from transformers import GPT2Config, GPT2LMHeadModel, VisionEncoderDecoderModel,
 from calibrant.models.vit_gpt2.generator import ReportGenerator
 from calibrant.models.vit_gpt2.network import Network
 from calibrant.models.vit_gpt2.preprocessing import Preprocessing
-from calibrant.models.vit_gpt2.settings import NewDecoder, NewEncoder, Recipe, Studies
+from calibrant.models.vit_gpt2.settings import Finetuning, NewDecoder, NewEncoder, Studies
 from calibrant.models.vit_gpt2.start import learn_tokenizer
 
 
@@ -83,7 +83,7 @@ def spots():
 
 @pytest.fixture(scope="session")
 def recipe():
-    return Recipe(
+    return Finetuning(
         NewEncoder(width=32, layers=1, heads=2, patch_size=8),
         NewDecoder(width=32, layers=1, heads=2, vocabulary=320),
         epochs=3,

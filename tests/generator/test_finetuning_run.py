@@ -16,7 +16,7 @@ from PIL import Image
 from calibrant.errors import InputError
 from calibrant.models.sampling.settings import Sampling
 from calibrant.models.training import checkpoints
-from calibrant.models.training.processes import Team
+from calibrant.models.training.loop import Trainer
 from calibrant.models.vit_gpt2.finetuning import Learner, finetune
 from calibrant.models.vit_gpt2.generator import ReportGenerator
 from calibrant.models.vit_gpt2.network import Network
@@ -38,7 +38,7 @@ def steps(monkeypatch):
     """Checkpoint after every step, count steps, and stop in place of step `stop_at`."""
     monkeypatch.setattr(checkpoints, "SHORTEST_INTERVAL", 0)
     monkeypatch.setattr(checkpoints, "TIME_SHARE", float("inf"))
-    step, state = Learner.step, {"taken": 0, "stop_at": None}
+    step, state = Trainer.step, {"taken": 0, "stop_at": None}
 
     def counted(*arguments):
         if state["taken"] == state["stop_at"]:
@@ -47,7 +47,7 @@ def steps(monkeypatch):
         state["taken"] += 1
         return step(*arguments)
 
-    monkeypatch.setattr(Learner, "step", counted)
+    monkeypatch.setattr(Trainer, "step", counted)
     return state
 
 
@@ -101,8 +101,8 @@ def test_the_best_epoch_is_kept_and_not_the_last(spots, pretrained, tmp_path):
     summary = train(studies, recipe, tmp_path)
     losses = summary["validation_losses"]
     assert losses[summary["best_epoch"] - 1] == min(losses) < losses[-1] - 0.01
-    saved, team = Network.load(tmp_path / "out"), Team(torch.device("cpu"))
-    learner = Learner(saved, studies, recipe, torch.float32, team, tmp_path)
+    saved = Network.load(tmp_path / "out")
+    learner = Learner(saved, studies, recipe, torch.float32, tmp_path)
     assert learner.validate(validation) == pytest.approx(min(losses), abs=1e-5)
 
 
@@ -124,7 +124,7 @@ def test_a_stopped_run_resumes_to_the_same_bytes(
     assert contents(tmp_path) == contents(tmp_path / "unbroken")
 
 
-@pytest.mark.parametrize("changed", ["report", "image", "setting"])
+@pytest.mark.parametrize("changed", ["report", "image", "setting", "version"])
 def test_a_checkpoint_of_another_run_is_not_used(spots, recipe, tmp_path, steps, changed):
     steps["stop_at"] = 4
     with pytest.raises(KeyboardInterrupt):
@@ -133,6 +133,7 @@ def test_a_checkpoint_of_another_run_is_not_used(spots, recipe, tmp_path, steps,
     images[-1, 0, 0] += changed == "image"
     reports[-1] += "!" * (changed == "report")
     recipe = replace(recipe, weight_decay=0.1 * (changed == "setting"))
+    recipe = replace(recipe, version=1 + (changed == "version"))
     train(replace(spots, images=images, reports=reports), recipe, tmp_path)
     assert steps["taken"] == 4 + 15
 

@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import Dinov2Config, Dinov2Model
 
-from calibrant.models.training.processes import Team
 from calibrant.models.vit_gpt2.finetuning import Learner
 from calibrant.models.vit_gpt2.loss import summed_loss, targets_of
 from calibrant.models.vit_gpt2.settings import Studies, split_patients
@@ -63,8 +62,7 @@ def test_steps_are_plain_adamw_even_when_memory_runs_out(
 ):
     ours = make_network(initializer_range=0.1, **NO_DROPOUT)
     theirs = copy.deepcopy(ours)
-    team = Team(torch.device("cpu"))
-    learner = Learner(ours, spots, replace(recipe, batch_size=8), torch.float32, team, tmp_path)
+    learner = Learner(ours, spots, replace(recipe, batch_size=8), torch.float32, tmp_path)
 
     def run_out_while_going_backwards(gradient):
         if len(gradient) > fitting:
@@ -77,23 +75,23 @@ def test_steps_are_plain_adamw_even_when_memory_runs_out(
     optimizer = torch.optim.AdamW(theirs.model.parameters(), 1e-3, weight_decay=0)
     for rows in np.arange(32).reshape(4, 8).tolist():
         expected = their_loss(theirs, spots.images[rows], [learner.targets[row] for row in rows])
-        assert learner.step(rows, 1e-3) == pytest.approx(expected.item(), abs=1e-4)
+        assert learner.trainer.step(rows, 1e-3) == pytest.approx(expected.item(), abs=1e-4)
         expected.backward()
         torch.nn.utils.clip_grad_norm_(theirs.model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
-    assert learner.limit.size == (8 if fitting == 8 else 2)
+    assert learner.trainer.limit.size == (8 if fitting == 8 else 2)
 
 
 def test_a_frozen_encoder_runs_once_and_gives_the_same_loss(network, spots, recipe, tmp_path):
     def learner(frozen):
-        settings, team = replace(recipe, freeze_encoder=frozen), Team(torch.device("cpu"))
-        return Learner(copy.deepcopy(network), spots, settings, torch.float32, team, tmp_path)
+        settings = replace(recipe, freeze_encoder=frozen)
+        return Learner(copy.deepcopy(network), spots, settings, torch.float32, tmp_path)
 
     frozen, rows = learner(True), [90, 3, 41]
     frozen.network.model.encoder.register_forward_hook(lambda *_: pytest.fail("encoded again"))
     assert frozen.validate(rows) == pytest.approx(learner(False).validate(rows), abs=1e-4)
-    frozen.step(rows, 1e-3)
+    frozen.trainer.step(rows, 1e-3)
     after, before = frozen.network.model, network.model
     torch.testing.assert_close(after.encoder.state_dict(), before.encoder.state_dict())
     assert not torch.equal(after.decoder.lm_head.weight, before.decoder.lm_head.weight)

@@ -93,7 +93,7 @@ def test_only_a_passing_failure_is_tried_again(params, remote, status, again):
     ("key", "edit", "cause"),
     [
         ("nli.model", {"intermediate_size": 32}, r"doesn't fit its weights.*should be \(32"),
-        ("nli.model", {"num_hidden_layers": 2}, "lacks the weight"),
+        ("nli.model", {"num_hidden_layers": 2}, "of its weights, such as"),
         ("nli.model", {"id2label": dict(enumerate("abc"))}, "must name its classes"),
         ("finetune.encoder", {}, "is a bert model"),
         ("finetune.decoder", {}, "is a bert model"),

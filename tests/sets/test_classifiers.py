@@ -13,6 +13,8 @@ from calibrant.classification.runs import classify, fit_classifier
 from calibrant.models.classifier.network import Resize
 from calibrant.models.classifier.sources import load_classifier
 from calibrant.models.classifier.training import Schedule
+from calibrant.models.training import checkpoints
+from calibrant.models.training.loop import Trainer
 
 CPU = torch.device("cpu"), torch.float32
 SCHEDULE = Schedule(epochs=8, batch_size=8, learning_rate=0.03, shift=1, flip=True, seed=0)
@@ -34,7 +36,11 @@ def label_table(folder, **columns):
 def trained(data, model="small", weights=None):
     training, held_out = read_examples(data, 0.5)
     classifier = load_classifier(model, weights, Resize(8))
-    return fit_classifier(classifier, training, held_out, SCHEDULE, *CPU), training, held_out
+    return (
+        fit_classifier(classifier, training, held_out, SCHEDULE, *CPU, data.parent / "store"),
+        training,
+        held_out,
+    )
 
 
 def same_logits(classifier, reference, preprocess, folder):
@@ -121,6 +127,33 @@ def test_a_trained_classifier_never_meets_its_training_images(folder, tmp_path):
     assert again.classes == ["cat", "dog"]
 
 
+def test_a_stopped_training_resumes_to_the_same_weights(folder, monkeypatch):
+    (folder / "dog" / "cut.png").write_bytes(b"")
+    step, calls = Trainer.step, []
+
+    def failing_once(*arguments):
+        calls.append(None)
+        if len(calls) == 6:
+            raise KeyboardInterrupt
+        return step(*arguments)
+
+    def weights():
+        training, held_out = read_examples(folder, 0.5)
+        start = load_classifier("small", resize=Resize(8))
+        start.network.insert(3, torch.nn.Dropout())
+        store = folder.parent / "store"
+        return fit_classifier(start, training, held_out, SCHEDULE, *CPU, store).network.state_dict()
+
+    monkeypatch.setattr(checkpoints, "SHORTEST_INTERVAL", 0)
+    monkeypatch.setattr(checkpoints, "TIME_SHARE", float("inf"))
+    monkeypatch.setattr(Trainer, "step", failing_once)
+    with pytest.raises(KeyboardInterrupt):
+        weights()
+    resumed, taken = weights(), len(calls) - 1
+    torch.testing.assert_close(resumed, weights(), rtol=0, atol=0)
+    assert len(calls) == 2 * taken + 1
+
+
 def test_training_takes_whole_patients(folder):
     patients = np.arange(32) % 8
     training, held_out = read_examples(label_table(folder, patient=patients), 0.5)
@@ -144,7 +177,9 @@ def test_cifar100_binaries_train_a_resnet(tmp_path):
     assert classifier.network.conv1.kernel_size == (3, 3)
     once = Schedule(**vars(SCHEDULE) | {"epochs": 1})
     sample, left_out = classify(
-        fit_classifier(classifier, training, held_out, once, *CPU), held_out, *CPU
+        fit_classifier(classifier, training, held_out, once, *CPU, tmp_path / "store"),
+        held_out,
+        *CPU,
     )
     assert (sample.logits.shape, sample.classes) == ((8, 3), ["2", "10", "99"])
     assert left_out["trained_on"] == 1

@@ -1,5 +1,8 @@
 """The built-in check passes sound labelers, and stops those that misread plain sentences."""
 
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
 import numpy as np
 import pytest
 import torch
@@ -14,7 +17,7 @@ from calibrant.models.labeler import Labeler
 from calibrant.models.labeler.check import STATED_AND_DENIED, TEXTS, check_reading, misreadings
 from calibrant.models.labeler.network import split_sentences
 from calibrant.models.labeler.teaching import Teacher, borne_out
-from calibrant.models.labeler.training import Recipe, train_labeler, unlearned_conditions
+from calibrant.models.labeler.training import LabelerTraining, train_labeler, unlearned_conditions
 
 CPU = torch.device("cpu")
 CODES = {None: 0, 1: POSITIVE, 0: NEGATIVE, -1: UNCERTAIN}
@@ -27,7 +30,11 @@ def demo(patients, seed=0):
 
 
 def trained(reports, classes, epochs):
-    network, tokenizer = train_labeler(reports, classes, Recipe(None, epochs), CPU, torch.float32)
+    with TemporaryDirectory() as store:
+        settings = LabelerTraining(None, epochs)
+        network, tokenizer = train_labeler(
+            reports, classes, settings, CPU, torch.float32, Path(store)
+        )
     return Labeler(network, tokenizer, CPU, torch.float32, unlearned_conditions(classes))
 
 

@@ -14,7 +14,9 @@ from calibrant.models.labeler import training as labeler_training
 from calibrant.models.labeler.agreement import agreement
 from calibrant.models.labeler.folder import save_trained
 from calibrant.models.labeler.network import LabelerNetwork
-from calibrant.models.labeler.training import Recipe, train_labeler, unlearned_conditions
+from calibrant.models.labeler.training import LabelerTraining, train_labeler, unlearned_conditions
+from calibrant.models.training import checkpoints
+from calibrant.models.training.loop import Trainer
 
 CPU = torch.device("cpu")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -41,7 +43,9 @@ def weights_of(network):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 def test_from_scratch_it_learns_which_finding_is_denied_or_doubted(tmp_path, device):
     texts, classes = labelled_reports(480, seed=0)
-    trained = train_labeler(texts, classes, Recipe(None, 6), torch.device(device), torch.float32)
+    trained = train_labeler(
+        texts, classes, LabelerTraining(None, 6), torch.device(device), torch.float32, tmp_path
+    )
     save_trained(*trained, unlearned_conditions(classes), tmp_path)
     test_texts, truth = labelled_reports(200, seed=1)
     unseen = ~np.isin(test_texts, texts)
@@ -52,9 +56,9 @@ def test_from_scratch_it_learns_which_finding_is_denied_or_doubted(tmp_path, dev
         Labeler.load(tmp_path, "chexbert.pth")
 
 
-def test_a_pretrained_base_is_the_starting_point(bert_folder):
-    recipe = Recipe(str(bert_folder), 1, learning_rate=1e-9)
-    network, _ = train_labeler(*labelled_reports(8, 0), recipe, CPU, torch.float32)
+def test_a_pretrained_base_is_the_starting_point(bert_folder, tmp_path):
+    recipe = LabelerTraining(str(bert_folder), 1, learning_rate=1e-9)
+    network, _ = train_labeler(*labelled_reports(8, 0), recipe, CPU, torch.float32, tmp_path)
     base = type(network.bert).from_pretrained(bert_folder, add_pooling_layer=False)
     torch.testing.assert_close(weights_of(network.bert), weights_of(base))
 
@@ -62,28 +66,37 @@ def test_a_pretrained_base_is_the_starting_point(bert_folder):
 def test_a_base_that_is_not_a_plain_bert_is_refused(nli_folder, tmp_path):
     BertConfig(hidden_act="relu").save_pretrained(tmp_path)
     with pytest.raises(InputError, match="GELU"):
-        train_labeler(*labelled_reports(8, 0), Recipe(str(tmp_path), 1), CPU, torch.float32)
+        train_labeler(
+            *labelled_reports(8, 0), LabelerTraining(str(tmp_path), 1), CPU, torch.float32, tmp_path
+        )
     with pytest.raises(InputError, match="needs a BERT"):
-        train_labeler(*labelled_reports(8, 0), Recipe(str(nli_folder()), 1), CPU, torch.float32)
+        train_labeler(
+            *labelled_reports(8, 0),
+            LabelerTraining(str(nli_folder()), 1),
+            CPU,
+            torch.float32,
+            tmp_path,
+        )
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_an_interrupted_training_resumes_to_the_same_weights(
     bert_folder, tmp_path, monkeypatch, dtype
 ):
-    data, recipe = labelled_reports(40, 0), Recipe(str(bert_folder), 3)
-    accumulate, calls = labeler_training._Descent.accumulate, []
+    data, recipe = labelled_reports(40, 0), LabelerTraining(str(bert_folder), 3)
+    step, calls = Trainer.step, []
 
-    def failing_once(descent, batch):
+    def failing_once(*arguments):
         calls.append(None)
         if len(calls) == 5:
             raise KeyboardInterrupt
-        return accumulate(descent, batch)
+        return step(*arguments)
 
     monkeypatch.setattr(labeler_training, "TAUGHT_IN_AN_EPOCH", 4)
-    unbroken, _ = train_labeler(*data, recipe, CPU, dtype)
-    monkeypatch.setattr(labeler_training, "SECONDS_BETWEEN_SAVES", 0)
-    monkeypatch.setattr(labeler_training._Descent, "accumulate", failing_once)
+    unbroken, _ = train_labeler(*data, recipe, CPU, dtype, tmp_path)
+    monkeypatch.setattr(checkpoints, "SHORTEST_INTERVAL", 0)
+    monkeypatch.setattr(checkpoints, "TIME_SHARE", float("inf"))
+    monkeypatch.setattr(Trainer, "step", failing_once)
     with pytest.raises(KeyboardInterrupt):
         train_labeler(*data, recipe, CPU, dtype, tmp_path)
     resumed, _ = train_labeler(*data, recipe, CPU, dtype, tmp_path)
@@ -91,7 +104,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(
     assert len(calls) == 3 * 3 + 1 and not list(tmp_path.iterdir())
 
 
-def test_a_batch_that_does_not_fit_is_trained_on_in_parts(monkeypatch):
+def test_a_batch_that_does_not_fit_is_trained_on_in_parts(monkeypatch, tmp_path):
     data, forward, sizes = labelled_reports(30, 0), LabelerNetwork.forward, []
 
     def small_gpu(network, batch):
@@ -101,9 +114,9 @@ def test_a_batch_that_does_not_fit_is_trained_on_in_parts(monkeypatch):
         return forward(network, batch)
 
     monkeypatch.setattr(labeler_training, "LEAST_TAUGHT_FROM_SCRATCH", 0)
-    whole = train_labeler(*data, Recipe(None, 2), CPU, torch.float32)
+    whole = train_labeler(*data, LabelerTraining(None, 2), CPU, torch.float32, tmp_path)
     monkeypatch.setattr(LabelerNetwork, "forward", small_gpu)
-    parts = train_labeler(*data, Recipe(None, 2), CPU, torch.float32)
+    parts = train_labeler(*data, LabelerTraining(None, 2), CPU, torch.float32, tmp_path)
     logits = [Labeler(*one, CPU, torch.float32).score(data[0])[0] for one in (whole, parts)]
     np.testing.assert_allclose(*logits, atol=1e-3)
     assert sizes

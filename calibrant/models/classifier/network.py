@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -114,7 +114,7 @@ class Classifier:
         return logits, digests, readable
 
     def stream(
-        self, batches: Sequence[Any], load: Callable[[Any], Any] | None = None
+        self, batches: Iterable[Any], load: Callable[[Any], Any] | None = None
     ) -> Iterator[list[Any]]:
         """Each batch, loaded. Threads load the next one while the caller works on this one."""
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:

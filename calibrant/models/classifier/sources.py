@@ -12,6 +12,7 @@ from calibrant.errors import InputError, TransientError
 from calibrant.io.formats import check_format
 from calibrant.models.classifier.network import Classifier, Resize
 from calibrant.models.hub import locate
+from calibrant.models.loading import read_config
 
 TORCHVISION, SMALL, RANDOM = "torchvision/", "small", "random"
 # Images up to this side would be shrunk to nothing by the stem for ImageNet.
@@ -113,9 +114,7 @@ def _from_timm(name: str, pretrained: bool) -> Classifier:
 
 
 def classifier_from_folder(folder: Path, pretrained: bool) -> Classifier:
-    if not (folder / "config.json").is_file():
-        raise InputError(f"{folder} has no config.json, so it is no Hugging Face or timm model.")
-    if "architecture" in json.loads((folder / "config.json").read_bytes()):
+    if "architecture" in read_config(folder):
         return _from_timm(f"local-dir:{folder}", pretrained)
     from transformers import AutoImageProcessor, AutoModelForImageClassification
 

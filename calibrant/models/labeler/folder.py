@@ -13,13 +13,12 @@ from safetensors.torch import load_file, save
 from transformers import BertConfig, PreTrainedTokenizerFast
 
 from calibrant.errors import InputError
+from calibrant.io.formats import FORMATS, check_format
 from calibrant.io.hashes import hash_file
 from calibrant.models.hub import CHEXBERT_FILE, locate, locate_file
 from calibrant.models.labeler.network import LabelerNetwork, read_checkpoint
-from calibrant.models.loading import load_tokenizer
+from calibrant.models.loading import load_tokenizer, read_config
 from calibrant.models.text.encoder import is_supported
-
-FORMAT = 2  # 1 had no `by_sentence`: its labelers read whole reports
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Record:
     weights: Literal["train", "chexbert"]
     sha256: str
     unlearned: list[str]  # conditions with too few positives among the training reports
-    by_sentence: bool = False
+    by_sentence: bool = False  # Format 1 lacks it: its labelers read whole reports.
 
 
 def save_trained(
@@ -53,8 +52,7 @@ def read_record(folder: Path) -> Record:
     if not path.is_file():
         raise InputError(f"{folder} has no labeler.json, so it is not a labeler.")
     fields = json.loads(path.read_bytes())
-    if fields.pop("format") > FORMAT:
-        raise InputError(f"{folder} is from a newer calibrant: upgrade.")
+    check_format("labeler", fields.pop("format"), folder)
     return Record(**fields)
 
 
@@ -87,10 +85,9 @@ def locate_checkpoint(checkpoint: str | Path | None) -> Path:
 
 def read_base(folder: Path) -> tuple[Any, Any]:
     """Return the configuration and the tokenizer of a BERT folder."""
-    path = folder / "config.json"
-    if not path.is_file() or json.loads(path.read_bytes()).get("model_type") != "bert":
+    if read_config(folder).get("model_type") != "bert":
         raise InputError(f"The labeler needs a BERT model, and {folder} holds none.")
-    if not is_supported(config := BertConfig.from_json_file(path)):
+    if not is_supported(config := BertConfig.from_json_file(folder / "config.json")):
         raise InputError(f"The labeler needs a BERT with GELU and absolute positions: {folder}.")
     return config, load_tokenizer(folder)
 
@@ -98,5 +95,5 @@ def read_base(folder: Path) -> tuple[Any, Any]:
 def _save(record: Record, config: Any, tokenizer: Any, folder: Path) -> None:
     config.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    text = json.dumps({"format": FORMAT, **asdict(record)}, indent=2)
+    text = json.dumps({"format": FORMATS["labeler"], **asdict(record)}, indent=2)
     (folder / "labeler.json").write_text(text + "\n", encoding="utf-8")

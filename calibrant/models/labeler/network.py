@@ -1,4 +1,9 @@
-"""CheXbert's architecture (Smit et al., 2020), and its checkpoint."""
+"""CheXbert's architecture (Smit et al., 2020), its checkpoint, and reading by sentence.
+
+A trained labeler reads each sentence alone, and the strongest mention of a condition wins, as in
+the CheXpert labeler (Irvin et al., 2019). A sentence then means the same in any report, which
+matters because a generator's drafts recombine the sentences it has seen.
+"""
 
 import re
 from pathlib import Path
@@ -25,6 +30,10 @@ from calibrant.models.text.batches import Batch
 HEAD_SIZES = (4,) * (len(CONDITIONS) - 1) + (2,)
 # Stored with CheXbert's weights, and never used by it.
 _UNUSED = ("bert.pooler.", "bert.embeddings.position_ids")
+_WEAKEST_FIRST = [NOT_MENTIONED, NEGATIVE, UNCERTAIN, POSITIVE]
+_STRENGTH = np.argsort(_WEAKEST_FIRST)
+# Not after a digit, so that a list's number stays with its item.
+_END = re.compile(r"(?<=[^\d\s][.!?]) |(?<=[a-z]\.)(?=[A-Z])")
 
 
 class LabelerNetwork(nn.Module):
@@ -59,9 +68,6 @@ class LabelerNetwork(nn.Module):
         states = self.bert(input_ids=batch.ids, attention_mask=batch.mask.long()).last_hidden_state
         return by_condition(nn.functional.linear(states[:, 0], *self.joined_heads()))
 
-    def trainable(self) -> list[nn.Parameter]:
-        return [parameter for parameter in self.parameters() if parameter.requires_grad]
-
     def joined_heads(self) -> tuple[Tensor, Tensor]:
         """The weight and the bias of all heads as one layer."""
         weights, biases = zip(*(head.parameters() for head in self.linear_heads), strict=True)
@@ -84,12 +90,6 @@ def read_checkpoint(path: Path) -> dict[str, Tensor]:
             f"model_state_dict ({type(error).__name__})."
         ) from None
     return {name: weight for name, weight in weights.items() if not name.startswith(_UNUSED)}
-
-
-_WEAKEST_FIRST = [NOT_MENTIONED, NEGATIVE, UNCERTAIN, POSITIVE]
-_STRENGTH = np.argsort(_WEAKEST_FIRST)
-# Not after a digit, so that a list's number stays with its item.
-_END = re.compile(r"(?<=[^\d\s][.!?]) |(?<=[a-z]\.)(?=[A-Z])")
 
 
 def split_sentences(report: str) -> list[str]:

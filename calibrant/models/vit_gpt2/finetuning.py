@@ -3,10 +3,9 @@
 import hashlib
 import json
 import math
-import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,94 +13,140 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from calibrant.errors import InputError
+from calibrant.io.atomic import replacing
 from calibrant.io.hashes import content_key, hash_model
-from calibrant.models.batching import BatchLimit
 from calibrant.models.hub import locate
 from calibrant.models.runtime import pick_device, pick_dtype
-from calibrant.models.training.checkpoints import Checkpoints, History, written_whole
-from calibrant.models.training.processes import Team, run_as_team
+from calibrant.models.training import processes
+from calibrant.models.training.checkpoints import run_folder, trainable
+from calibrant.models.training.loop import Step, Trainer
 from calibrant.models.vit_gpt2.loss import summed_loss, targets_of
 from calibrant.models.vit_gpt2.network import Network, use_native_gelu
-from calibrant.models.vit_gpt2.settings import Recipe, Studies, split_patients
+from calibrant.models.vit_gpt2.settings import Finetuning, Studies, split_patients
 from calibrant.models.vit_gpt2.start import starting_network
-from calibrant.progress import log, progress
-from calibrant.shards.job import job_identity
+from calibrant.progress import progress
 
 SUMMARY = "summary.json"
 
 
-LARGEST_GRADIENT = 1.0
+def finetune(
+    studies: Studies,
+    settings: Finetuning,
+    folder: Path,
+    store: Path,
+    device: str = "auto",
+    precision: str = "auto",
+    n_processes: int | None = None,
+) -> dict[str, Any]:
+    """Train, save the epoch with the least validation loss to `folder`, and return a summary.
+
+    A run that was stopped goes on from its checkpoint in `store`, which belongs to this function
+    alone. `n_processes` is by default the number of GPUs.
+    """
+    split = split_patients(studies.patients, settings.validation_share, settings.seed)
+    chosen = pick_device(device)
+    dtype = pick_dtype(chosen, precision)
+    gpus = torch.cuda.device_count() if chosen.type == "cuda" else 0
+    size = min(n_processes or gpus or 1, gpus or settings.batch_size, settings.batch_size)
+    with run_folder(store, _identity(studies, settings), dtype, chosen.type, size) as scratch:
+        if size > 1:
+            images = _Records(scratch / "images.bin", studies.images[0].shape)
+            images.fill(studies.images[row] for row in range(len(studies.reports)))
+            studies, chosen = replace(studies, images=images), torch.device(chosen.type)
+        work = partial(_train, studies, split, settings, chosen, dtype, folder, scratch)
+        processes.spawn(work, chosen, size, scratch)
+        return json.loads((scratch / SUMMARY).read_bytes())
+
+
+def _identity(studies: Studies, settings: Finetuning) -> dict[str, Any]:
+    data = hashlib.sha256()
+    for row, texts in enumerate(zip(studies.reports, studies.patients, strict=True)):
+        data.update(content_key(*texts, studies.images[row].tobytes()))
+    halves = {"encoder": settings.encoder, "decoder": settings.decoder}
+    hashes = {k: hash_model(locate(half)) for k, half in halves.items() if isinstance(half, str)}
+    return asdict(settings) | hashes | {"studies": data.hexdigest()}
+
+
+def _train(
+    studies: Studies,
+    split: tuple[list[int], list[int]],
+    settings: Finetuning,
+    device: torch.device,
+    dtype: torch.dtype,
+    folder: Path,
+    scratch: Path,
+) -> None:
+    training, validation = split
+    network = starting_network(settings, studies, training)
+    network.note_enlargement(len(studies.images[0]))
+    network.move_to(device)
+    learner = Learner(network, studies, settings, dtype, scratch)
+    per_epoch = math.ceil(len(training) / settings.batch_size)
+    steps = partial(_steps, training, per_epoch, settings)
+    validate = partial(learner.validate, validation)
+    history = learner.trainer.run(steps, settings.epochs, per_epoch, scratch, validate)
+    if processes.rank() == 0:
+        network.save(folder)
+        summary = {
+            "training_studies": len(training),
+            "validation_studies": len(validation),
+            "cut_reports": sum(target[-1] not in network.end_tokens for target in learner.targets),
+            "best_epoch": history.best_epoch,
+            "validation_loss": min(history.validation_losses),
+            "training_losses": history.training_losses,
+            "validation_losses": history.validation_losses,
+        }
+        (scratch / SUMMARY).write_text(json.dumps(summary))
+
+
+def _steps(rows: list[int], per_epoch: int, settings: Finetuning, first: int) -> Iterator[Step]:
+    for epoch in range(first // per_epoch, settings.epochs):
+        order = np.random.default_rng([settings.seed, epoch]).permutation(rows)
+        for step, batch in enumerate(np.array_split(order, per_epoch), epoch * per_epoch):
+            if step >= first:
+                seeds = np.random.SeedSequence([settings.seed, step, processes.rank()])
+                rate = settings.rate_at(step, settings.epochs * per_epoch)
+                yield Step(batch.tolist(), rate, int(seeds.generate_state(1)[0]))
 
 
 class Learner:
+    """A network on its device, with its loss on the studies, which are named by their rows."""
+
     def __init__(
         self,
         network: Network,
         studies: Studies,
-        recipe: Recipe,
+        settings: Finetuning,
         dtype: torch.dtype,
-        team: Team,
         scratch: Path,
     ) -> None:
-        self.network, self.images, self.dtype, self.team = network, studies.images, dtype, team
-        self.targets = targets_of(network, studies.reports, recipe.max_tokens)
-        self.limit = BatchLimit(recipe.batch_size)
-        network.move_to(team.device)
+        self.network, self.images, self.dtype = network, studies.images, dtype
+        self.targets = targets_of(network, studies.reports, settings.max_tokens)
         model = network.model
         use_native_gelu(model.decoder.transformer)
-        model.encoder.requires_grad_(not recipe.freeze_encoder)
+        model.encoder.requires_grad_(not settings.freeze_encoder)
         if pooler := getattr(model.encoder, "pooler", None):
             pooler.requires_grad_(False)
-        self._states = self._cache_states(scratch) if recipe.freeze_encoder else self._encode
-
-        self.weights = {name: w for name, w in model.named_parameters() if w.requires_grad}
-        decayed = [weight for weight in self.weights.values() if weight.ndim in (2, 4)]
-        others = [weight for weight in self.weights.values() if weight.ndim not in (2, 4)]
-        self.optimizer = torch.optim.AdamW(decayed, weight_decay=recipe.weight_decay, fused=True)
-        self.optimizer.add_param_group({"params": others, "weight_decay": 0.0})
-
-    def step(self, rows: Sequence[int], rate: float) -> float:
-        """Learn from the studies `rows`, and return their mean loss per token."""
-        if not self.network.model.training:
-            self.network.model.train()
-        weights, tokens = list(self.weights.values()), self._tokens(rows)
-
-        def differentiate(some: Sequence[int]) -> tuple[Tensor, Sequence[Tensor]]:
-            # Unlike backward(), this leaves nothing half added up if the GPU's memory runs out.
-            loss = self._loss(some) / tokens
-            return loss.detach(), torch.autograd.grad(loss, weights, materialize_grads=True)
-
-        sums: list[Tensor] = []
-        for loss, gradients in self.limit.run(differentiate, self.team.share(rows)):
-            parts = [loss, *(gradient.contiguous() for gradient in gradients)]
-            sums = [a.add_(b) for a, b in zip(sums, parts, strict=True)] if sums else parts
-        if not sums:  # more processes than studies in this batch
-            sums = [weights[0].new_zeros(()), *map(torch.zeros_like, weights)]
-        loss, *gradients = self.team.add_up(sums)
-
-        for weight, gradient in zip(weights, gradients, strict=True):
-            weight.grad = gradient
-        torch.nn.utils.clip_grad_norm_(weights, LARGEST_GRADIENT, foreach=True)
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        return loss.item()
+        decayed = [weight for weight in trainable(model).values() if weight.ndim in (2, 4)]
+        others = [weight for weight in trainable(model).values() if weight.ndim not in (2, 4)]
+        optimizer = torch.optim.AdamW(decayed, weight_decay=settings.weight_decay, fused=True)
+        optimizer.add_param_group({"params": others, "weight_decay": 0.0})
+        self.trainer = Trainer(model, optimizer, self._mean_loss, settings.batch_size, "finetune")
+        self._states = self._cache_states(scratch) if settings.freeze_encoder else self._encode
 
     @torch.no_grad()
     def validate(self, rows: Sequence[int]) -> float:
-        """The mean loss per token of the studies `rows`."""
+        """The mean loss per token."""
         self.network.model.eval()
-        zero = torch.zeros((), device=self.team.device)
-        total = sum(self.limit.run(self._loss, self.team.share(rows)), zero)
-        return self.team.add_up([total])[0].item() / self._tokens(rows)
-
-    def count_cut(self) -> int:
-        return sum(target[-1] not in self.network.end_tokens for target in self.targets)
+        zero = torch.zeros((), device=self.network.device)
+        total = sum(self.trainer.limit.run(self._loss, processes.share(rows)), zero)
+        return processes.add_up([total])[0].item() / self._tokens(rows)
 
     def _tokens(self, rows: Sequence[int]) -> int:
         return sum(len(self.targets[row]) for row in rows)
+
+    def _mean_loss(self, part: Sequence[int], batch: Sequence[int]) -> Tensor:
+        return self._loss(part) / self._tokens(batch)
 
     def _loss(self, rows: Sequence[int]) -> Tensor:
         states = self._states(rows)
@@ -113,162 +158,45 @@ class Learner:
         with self._autocast():
             return self.network.encode(fitted)
 
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.network.device.type, self.dtype, self.dtype != torch.float32)
+
     @torch.no_grad()
     def _cache_states(self, folder: Path) -> Callable[[Sequence[int]], Tensor]:
         """Run a frozen encoder once, each process on its share, and return a stand-in for it."""
-        team, dtype = self.team, self.dtype
+        size, limit, device = processes.count(), self.trainer.limit, self.network.device
         patches, width = self._encode([0]).shape[1:]
-        shape = patches, width * dtype.itemsize
-        files = [Records(folder / f"states-{rank}.bin", shape) for rank in range(team.size)]
-        own = team.share(range(len(self.targets)))
-        batches = self.limit.run(self._encode, own)
-        files[team.rank].fill(
-            states.to("cpu", dtype).contiguous().view(torch.uint8).numpy()
-            for states in progress(batches, "image features", -(-len(own) // self.limit.size))
+        shape = patches, width * self.dtype.itemsize
+        files = [_Records(folder / f"states-{rank}.bin", shape) for rank in range(size)]
+        own = processes.share(range(len(self.targets)))
+        batches = limit.run(self._encode, own)
+        files[processes.rank()].fill(
+            states.to("cpu", self.dtype).contiguous().view(torch.uint8).numpy()
+            for states in progress(batches, "image features", -(-len(own) // limit.size))
         )
-        team.wait()
+        if size > 1:
+            torch.distributed.barrier()
 
         def read(rows: Sequence[int]) -> Tensor:
-            raw = np.stack([files[row % team.size][row // team.size] for row in rows])
-            return torch.from_numpy(raw).view(dtype).to(team.device)
+            raw = np.stack([files[row % size][row // size] for row in rows])
+            return torch.from_numpy(raw).view(self.dtype).to(device)
 
         return read
 
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.team.device.type, self.dtype, self.dtype != torch.float32)
-
 
 @dataclass(frozen=True)
-class Records:
+class _Records:
+    """Arrays of one shape in a file: any process can read them, and they take no memory."""
+
     path: Path
     shape: tuple[int, ...]  # of one record, in bytes
 
     def fill(self, arrays: Iterable[np.ndarray]) -> None:
         """Write uint8 records, or stacks of them, unless an earlier run has."""
         if not self.path.exists():
-            with written_whole(self.path) as partial, partial.open("wb") as file:
+            with replacing(self.path) as unfinished, unfinished.open("wb") as file:
                 file.writelines(array.tobytes() for array in arrays)
 
     def __getitem__(self, row: int) -> np.ndarray:
         size = math.prod(self.shape)
         return np.fromfile(self.path, np.uint8, size, offset=row * size).reshape(self.shape)
-
-
-def finetune(
-    studies: Studies,
-    recipe: Recipe,
-    folder: Path,
-    store: Path,
-    device: str = "auto",
-    precision: str = "auto",
-    processes: int | None = None,
-) -> dict[str, Any]:
-    """Train, save the epoch with the least validation loss to `folder`, and return a summary.
-
-    A run that was stopped goes on from its checkpoint in `store`, which belongs to this function
-    alone. `processes` is by default the number of GPUs.
-    """
-    split = split_patients(studies.patients, recipe.validation_share, recipe.seed)
-    chosen = pick_device(device)
-    dtype = pick_dtype(chosen, precision)
-    gpus = torch.cuda.device_count() if chosen.type == "cuda" else 0
-    processes = min(processes or gpus or 1, gpus or recipe.batch_size, recipe.batch_size)
-
-    scratch = store / _identity(studies, recipe, f"{dtype} {chosen.type} {processes}")
-    for outdated in set(store.glob("*")) - {scratch}:
-        shutil.rmtree(outdated)
-    scratch.mkdir(parents=True, exist_ok=True)
-    if processes > 1:
-        images = Records(scratch / "images.bin", studies.images[0].shape)
-        images.fill(studies.images[row] for row in range(len(studies.reports)))
-        studies = replace(studies, images=images)
-    work = partial(_train, studies, split, recipe, dtype, folder, scratch)
-    run_as_team(work, chosen, processes, scratch)
-    summary = json.loads((scratch / SUMMARY).read_bytes())
-    shutil.rmtree(scratch)
-    return summary
-
-
-def _train(
-    studies: Studies,
-    split: tuple[list[int], list[int]],
-    recipe: Recipe,
-    dtype: torch.dtype,
-    folder: Path,
-    scratch: Path,
-    team: Team,
-) -> None:
-    training, validation = split
-    network = starting_network(recipe, studies, training)
-    network.note_enlargement(len(studies.images[0]))
-    learner = Learner(network, studies, recipe, dtype, team, scratch)
-    checkpoints = Checkpoints(scratch, learner.weights, learner.optimizer)
-    history = _run_epochs(learner, checkpoints, training, validation, recipe)
-    if team.rank == 0:
-        checkpoints.restore_best(history)
-        network.save(folder)
-        summary = {
-            "training_studies": len(training),
-            "validation_studies": len(validation),
-            "cut_reports": learner.count_cut(),
-            "best_epoch": history.best_epoch,
-            "validation_loss": min(history.validation_losses),
-            "training_losses": history.training_losses,
-            "validation_losses": history.validation_losses,
-        }
-        (scratch / SUMMARY).write_text(json.dumps(summary))
-
-
-def _run_epochs(
-    learner: Learner,
-    checkpoints: Checkpoints,
-    training: list[int],
-    validation: list[int],
-    recipe: Recipe,
-) -> History:
-    """Order and dropout follow from the seed and the step, so resuming needs no random state."""
-    history, rank = checkpoints.resume(), learner.team.rank
-    per_epoch = math.ceil(len(training) / recipe.batch_size)
-    steps = recipe.epochs * per_epoch
-    if history.step:
-        log.info("fine-tuning: resuming after step %d of %d", history.step, steps)
-
-    @lru_cache(maxsize=1)
-    def batches(epoch: int) -> list[np.ndarray]:
-        order = np.random.default_rng([recipe.seed, epoch]).permutation(training)
-        return np.array_split(order, per_epoch)
-
-    for step in progress(range(history.step, steps), "fine-tuning steps", steps - history.step):
-        epoch, batch = divmod(step, per_epoch)
-        torch.manual_seed(np.random.SeedSequence([recipe.seed, step, rank]).generate_state(1)[0])
-        loss = learner.step(batches(epoch)[batch].tolist(), recipe.rate_at(step, steps))
-        history.running_loss += _finite(loss)
-        history.step += 1
-        if batch == per_epoch - 1:
-            history.training_losses.append(history.running_loss / per_epoch)
-            history.validation_losses.append(_finite(learner.validate(validation)))
-            history.running_loss = 0.0
-            if rank == 0:
-                checkpoints.save_if_best(history)
-        if rank == 0 and history.step < steps:
-            checkpoints.save_if_due(history)
-    return history
-
-
-def _finite(loss: float) -> float:
-    if not math.isfinite(loss):
-        raise InputError(
-            "Fine-tuning diverged: its loss is not finite. Lower finetune.learning_rate."
-        )
-    return loss
-
-
-def _identity(studies: Studies, recipe: Recipe, hardware: str) -> str:
-    """A hash of all that a checkpoint depends on."""
-    data = hashlib.sha256()
-    for row, texts in enumerate(zip(studies.reports, studies.patients, strict=True)):
-        data.update(content_key(*texts, studies.images[row].tobytes()))
-    halves = {"encoder": recipe.encoder, "decoder": recipe.decoder}
-    hashes = {k: hash_model(locate(half)) for k, half in halves.items() if isinstance(half, str)}
-    settings = asdict(recipe) | hashes | {"studies": data.hexdigest(), "hardware": hardware}
-    return job_identity(settings, __name__, "torch", "transformers")

@@ -1,28 +1,30 @@
 """A ViT-GPT2 with all that goes with it, and its Hugging Face folder."""
 
 import shutil
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 from torch import Tensor, nn
 from transformers import (
     AutoConfig,
-    AutoTokenizer,
     GPT2Model,
     PreTrainedTokenizerBase,
     VisionEncoderDecoderModel,
 )
-from transformers.utils import logging
 
 from calibrant.errors import InputError
+from calibrant.models.loading import load_model, load_tokenizer, quietly, reading
 from calibrant.models.vit_gpt2.preprocessing import Preprocessing
 from calibrant.progress import log
+
+# (layer, that layer's projections of each token) -> (tokens, width)
+Attention = Callable[[int, Tensor], Tensor]
+
+TANH_GELU = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh")
 
 
 @dataclass
@@ -41,12 +43,9 @@ class Network:
                     f"{folder} holds no ViT-GPT2: it must be a VisionEncoderDecoderModel with a "
                     "GPT-2 decoder. For another model, give its reports as generate.samples."
                 )
-            model, loaded = VisionEncoderDecoderModel.from_pretrained(
-                folder, output_loading_info=True
-            )
-            refuse_missing_weights(loaded, folder, unused=("pooler",))
             preprocessing = Preprocessing.load(folder, config.encoder.image_size)
-            return cls(model.float().eval(), load_tokenizer(folder), preprocessing)
+        model = load_model(VisionEncoderDecoderModel, folder, new=("pooler",))
+        return cls(model.eval(), load_tokenizer(folder), preprocessing)
 
     def save(self, folder: Path) -> None:
         with quietly():
@@ -65,9 +64,11 @@ class Network:
     def move_to(self, device: torch.device) -> None:
         self.model.to(device).eval()
         if device.type == "cpu":  # where fused attention takes up to three times as long
-            for module in self.model.encoder.modules():  # they don't all share one config
+            encoder = self.model.encoder
+            for module in encoder.modules():  # Joining it to a decoder left them an old copy.
                 if hasattr(module, "config"):
-                    module.config._attn_implementation = "eager"
+                    module.config = encoder.config
+            encoder.set_attn_implementation("eager")
 
     def note_enlargement(self, stored_side: int) -> None:
         side = min(self.preprocessing.fit(np.zeros((stored_side,) * 2, np.uint8)).shape[:2])
@@ -113,55 +114,8 @@ class Network:
         raise InputError(f"The generator's config.json gives no {names[0]}.")
 
 
-def load_tokenizer(folder: Path) -> PreTrainedTokenizerBase:
-    # Without its files, transformers makes up an empty tokenizer, and every report is blank.
-    if not any((folder / name).exists() for name in ("tokenizer.json", "vocab.json")):
-        raise InputError(f"{folder} has no tokenizer: save it there with `save_pretrained`.")
-    return AutoTokenizer.from_pretrained(folder)
-
-
-def refuse_missing_weights(loaded: dict[str, Any], folder: Path, unused: tuple[str, ...]) -> None:
-    """transformers fills missing weights with random numbers."""
-    missing = [name for name in loaded["missing_keys"] if not any(part in name for part in unused)]
-    if missing:
-        raise InputError(f"{folder} lacks {len(missing)} of its weights, such as {min(missing)}.")
-
-
-@contextmanager
-def reading(folder: Path) -> Iterator[None]:
-    """Turn what a broken model folder raises into one message."""
-    try:
-        with quietly():
-            yield
-    except InputError:
-        raise
-    except (OSError, ValueError, SafetensorError) as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"{folder} can't be read as a Hugging Face model: {cause}") from None
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Without transformers' progress bars, and its tables of newly made weights."""
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()
-
-
 def _is_gpt2(config: Any) -> bool:
     return getattr(config, "model_type", None) == "gpt2" and config.add_cross_attention
-
-
-# (layer, that layer's projections of each token) -> (tokens, width)
-Attention = Callable[[int, Tensor], Tensor]
-
-TANH_GELU = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh")
 
 
 def decode(

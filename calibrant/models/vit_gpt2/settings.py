@@ -1,6 +1,5 @@
 """What to fine-tune, on what, and how. Imports no torch."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from calibrant.errors import InputError
+from calibrant.io.lots import lots
 
 MOST_VALIDATION_STUDIES = 2000
 
@@ -36,7 +36,7 @@ class NewDecoder:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Finetuning:
     encoder: str | NewEncoder  # a string is a hub name or a folder
     decoder: str | NewDecoder
     epochs: int = 10
@@ -48,6 +48,7 @@ class Recipe:
     validation_share: float = 0.05
     freeze_encoder: bool = False
     seed: int = 0
+    version: int = 1  # of the training code: another's checkpoints aren't used
 
     def rate_at(self, step: int, steps: int) -> float:
         rising = int(self.warmup * steps)
@@ -76,9 +77,8 @@ def split_patients(patients: Sequence[str], share: float, seed: int) -> tuple[li
             f"{len(sizes)}. Let more patients train the models (see holdout in params.yaml)."
         )
     wanted = min(share * len(patients), MOST_VALIDATION_STUDIES)
-    shuffled = sorted(
-        sizes, key=lambda patient: hashlib.sha256(f"{seed} {patient}".encode()).digest()
-    )
+    drawn = dict(zip(sizes, lots("validation", sizes, seed), strict=True))
+    shuffled = sorted(sizes, key=drawn.__getitem__)
     enough = np.searchsorted(np.cumsum([sizes[patient] for patient in shuffled]), wanted) + 1
     held = set(shuffled[: min(int(enough), len(sizes) - 1)])
     is_held = np.array([patient in held for patient in patients])

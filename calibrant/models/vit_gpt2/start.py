@@ -1,4 +1,7 @@
-"""The network that fine-tuning starts from: each half pretrained, or new."""
+"""The network that fine-tuning starts from: each half pretrained, or new.
+
+New halves are set up so that the decoder soon learns to look at the image.
+"""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,7 +11,6 @@ import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 from torch import Tensor
 from transformers import (
-    AutoConfig,
     AutoModel,
     GenerationConfig,
     GPT2Config,
@@ -23,23 +25,20 @@ from transformers import (
 
 from calibrant.errors import InputError
 from calibrant.models.hub import locate
-from calibrant.models.vit_gpt2.network import (
-    Network,
-    load_tokenizer,
-    reading,
-    refuse_missing_weights,
-)
+from calibrant.models.loading import load_model, load_tokenizer, read_config, reading
+from calibrant.models.vit_gpt2.network import Network
 from calibrant.models.vit_gpt2.preprocessing import Preprocessing
-from calibrant.models.vit_gpt2.settings import NewDecoder, NewEncoder, Recipe, Studies
+from calibrant.models.vit_gpt2.settings import Finetuning, NewDecoder, NewEncoder, Studies
 
+END = "<|endoftext|>"
 IMAGES_FOR_STATISTICS = 512
 IMAGES_FOR_STATES = 32
 SMALLEST_DINOV2_SIDE = 224  # the size of most of its training
 
 
-def starting_network(recipe: Recipe, studies: Studies, rows: Sequence[int]) -> Network:
+def starting_network(settings: Finetuning, studies: Studies, rows: Sequence[int]) -> Network:
     """Only the studies in `rows` shape the new parts."""
-    torch.manual_seed(recipe.seed)
+    torch.manual_seed(settings.seed)
     side = len(studies.images[0])
 
     def pixel_values(count: int) -> Tensor:
@@ -47,26 +46,26 @@ def starting_network(recipe: Recipe, studies: Studies, rows: Sequence[int]) -> N
         fitted = [preprocessing.fit(studies.images[row]) for row in some.tolist()]
         return preprocessing.normalise(fitted, torch.device("cpu"))
 
-    if isinstance(recipe.encoder, NewEncoder):
+    if isinstance(settings.encoder, NewEncoder):
         preprocessing = Preprocessing({}, side).centre_cropping(side)
-        encoder = new_encoder(recipe.encoder, pixel_values(IMAGES_FOR_STATISTICS))
+        encoder = new_encoder(settings.encoder, pixel_values(IMAGES_FOR_STATISTICS))
     else:
-        encoder, preprocessing = pretrained_encoder(locate(recipe.encoder), side)
-    if isinstance(recipe.decoder, NewDecoder):
-        if isinstance(recipe.encoder, str):
+        encoder, preprocessing = pretrained_encoder(locate(settings.encoder), side)
+    if isinstance(settings.decoder, NewDecoder):
+        if isinstance(settings.encoder, str):
             standardise_states(encoder, pixel_values(IMAGES_FOR_STATES))
         reports = (studies.reports[row] for row in rows)
-        tokenizer = learn_tokenizer(reports, recipe.decoder.vocabulary, recipe.decoder.phrases)
-        decoder = new_decoder(recipe.decoder, tokenizer, recipe.max_tokens)
+        tokenizer = learn_tokenizer(reports, settings.decoder.vocabulary, settings.decoder.phrases)
+        decoder = new_decoder(settings.decoder, tokenizer, settings.max_tokens)
     else:
-        decoder, tokenizer = pretrained_decoder(locate(recipe.decoder))
+        decoder, tokenizer = pretrained_decoder(locate(settings.decoder))
 
     model = VisionEncoderDecoderModel(encoder=encoder, decoder=decoder).float()
     end = tokenizer.eos_token_id
     tokenizer.pad_token = tokenizer.eos_token
     tokens = {"decoder_start_token_id": end, "eos_token_id": end, "pad_token_id": end}
     model.config.update(tokens)
-    length = min(recipe.max_tokens, decoder.config.n_positions)
+    length = min(settings.max_tokens, decoder.config.n_positions)
     model.generation_config = GenerationConfig(**tokens, bos_token_id=end, max_length=length)
     # The folder must not record where its parts lay on this machine.
     encoder.config.name_or_path = decoder.config.name_or_path = ""
@@ -74,34 +73,26 @@ def starting_network(recipe: Recipe, studies: Studies, rows: Sequence[int]) -> N
 
 
 def pretrained_encoder(folder: Path, stored_side: int) -> tuple[PreTrainedModel, Preprocessing]:
+    _require(folder, "finetune.encoder", "vit", "deit", "beit", "dinov2")
+    encoder = load_model(AutoModel, folder, new=("pooler",))
+    side = encoder.config.image_size
+    if encoder.config.model_type == "dinov2":  # takes any size, and its config says 518
+        side = min(side, max(stored_side, SMALLEST_DINOV2_SIDE))
     with reading(folder):
-        _require(folder, "finetune.encoder", "vit", "deit", "beit", "dinov2")
-        encoder, loaded = AutoModel.from_pretrained(folder, output_loading_info=True)
-        refuse_missing_weights(loaded, folder, unused=("pooler",))
-        side = encoder.config.image_size
-        if encoder.config.model_type == "dinov2":  # takes any size, and its config says 518
-            side = min(side, max(stored_side, SMALLEST_DINOV2_SIDE))
-        return encoder.float(), Preprocessing.load(folder, side).centre_cropping(side)
+        return encoder, Preprocessing.load(folder, side).centre_cropping(side)
 
 
 def pretrained_decoder(folder: Path) -> tuple[GPT2LMHeadModel, PreTrainedTokenizerBase]:
-    with reading(folder):
-        _require(folder, "finetune.decoder", "gpt2")
-        decoder, loaded = GPT2LMHeadModel.from_pretrained(
-            folder, add_cross_attention=True, output_loading_info=True
-        )
-        refuse_missing_weights(loaded, folder, unused=("crossattention", "ln_cross_attn"))
-        decoder.config.is_decoder = True
-        return decoder, load_tokenizer(folder)
+    _require(folder, "finetune.decoder", "gpt2")
+    new = ("crossattention", "ln_cross_attn")
+    decoder = load_model(GPT2LMHeadModel, folder, new, add_cross_attention=True)
+    decoder.config.is_decoder = True
+    return decoder, load_tokenizer(folder)
 
 
 def _require(folder: Path, key: str, *kinds: str) -> None:
-    found = AutoConfig.from_pretrained(folder).model_type
-    if found not in kinds:
+    if (found := read_config(folder).get("model_type")) not in kinds:
         raise InputError(f"{key} is a {found} model. It must be {' or '.join(kinds)}.")
-
-
-END = "<|endoftext|>"
 
 
 def learn_tokenizer(
