@@ -31,8 +31,8 @@ def test_models_import_with_torch_transformers_numpy_and_pillow_alone():
             needs = [need for need in requires(name) or [] if "extra ==" not in need]
             waiting += [re.match(r"[\w.-]+", need)[0] for need in needs]
     absent = {name for name, owners in installed.items() if not owners & present}
-    absent -= sys.stdlib_module_names
-    assert {"pandas", "scipy", "pydantic", "timm", "dvc"} <= absent
+    absent = absent - sys.stdlib_module_names | {"pydantic"}
+    assert {"pandas", "scipy", "timm", "dvc"} <= absent
 
     files = [file.relative_to(ROOT) for file in ROOT.glob("calibrant/models/**/*.py")]
     modules = [".".join(file.with_suffix("").parts).removesuffix(".__init__") for file in files]
