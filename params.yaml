@@ -49,6 +49,7 @@ finetune:
 
 generate:
   samples: null  # a table of your own model's samples, in place of fine-tuning and sampling
+  model: null  # another generator, as {kind: NAME, ...}, in place of the fine-tuned one
   n_samples: 3  # reports drawn per study
   temperature: 0.5
   top_k: 2  # draw among this many tokens; null: the whole vocabulary
@@ -65,7 +66,8 @@ labeler:
 nli:
   model: cross-encoder/nli-deberta-v3-xsmall  # a hub name or a folder; null switches NLI off
 
-criterion:  # a release needs both of the first two
+criterion:  # a release needs both miss_no_pathology and invent_no_pathology
+  rule: null  # another criterion, as {kind: NAME, ...}, in place of the three settings below
   miss_no_pathology: true    # an aligned draft misses none that the reference calls present or uncertain
   invent_no_pathology: true  # it names no other, hedged or not, and puts none on the wrong side
   min_agreement: 0           # it agrees on this many of the 14 conditions; the paper's only rule is 12

@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from calibrant.alignment import stored
-from calibrant.alignment.criterion import Criterion, abnormal
 from calibrant.alignment.predictors import PREDICTORS
 from calibrant.alignment.splits import Shares
 from calibrant.alignment.study import NORMAL_DRAFT, THRESHOLD, Design, Recipe, run_study, summarise
+from calibrant.criteria.findings import Criterion, abnormal
+from calibrant.tasks import outputs as stored
 from calibrant.tasks.settings.file import load_params
 
 NEEDS_NLI = "entailment|contradiction|NumSet|Semantic entropy"

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from calibrant.alignment.criterion import Criterion
 from calibrant.alignment.splits import Shares
-from calibrant.alignment.stored import read_labelled, taught_image_score
 from calibrant.alignment.study import Design, Recipe, run_study
+from calibrant.criteria.findings import Criterion
 from calibrant.io.artifacts import read_parquet
+from calibrant.tasks.outputs import read_labelled, taught_image_score
 from calibrant.tasks.settings.file import load_params
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from calibrant.alignment.features import uncertainty_features
-    from calibrant.alignment.own_drafts import select_drafts
+    from calibrant.alignment.selector import select_drafts
     from calibrant.cohorts.read import read_cohort
     from calibrant.conformal.selection.bh import select
     from calibrant.conformal.selection.certify import certify_threshold
@@ -29,7 +29,7 @@ _MODULES = {
     "certify_threshold": "conformal.selection.certify",
     "read_cohort": "cohorts.read",
     "select": "conformal.selection.bh",
-    "select_drafts": "alignment.own_drafts",
+    "select_drafts": "alignment.selector",
     "uncertainty_features": "alignment.features",
 }
 

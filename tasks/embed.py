@@ -1,40 +1,49 @@
-"""Embed the training patients' labelled images, from which the image score learns."""
+"""Embed the training patients' labelled images, and teach the image score on them."""
 
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from calibrant.alignment.image_score import ImageScore
+from calibrant.annotators import CHEST
 from calibrant.cohorts.store import open_images
-from calibrant.io.artifacts import read_parquet, write_json
-from calibrant.io.hashes import content_key
-from calibrant.shards.run import compute
+from calibrant.generators import Draw, Input
+from calibrant.io.artifacts import read_parquet, write_json, write_parquet
+from calibrant.models.sampling.settings import Sampling
+from calibrant.tasks.generate import drawing, vector_table
+from calibrant.tasks.networks import study_runner
 from calibrant.tasks.settings import Params
 
 TRAINING = Path("data/holdout/training")
 FOLDER = Path("data/embed")
 # With fewer, the predictor's own training split teaches the score better. More add little.
 FEWEST_STUDIES, MOST_STUDIES = 300, 20_000
-SHARD_STUDIES = 256
 
 
 def run(params: Params) -> None:
-    studies = read_parquet(TRAINING / "studies.parquet", ["study_id", "labelled"])
-    study_ids = studies.loc[studies["labelled"], "study_id"].tolist()
-    needed = "image" in params.fit.features and not params.generate.samples
-    if needed and len(study_ids) >= FEWEST_STUDIES:
-        _embed(params, study_ids[:: -(-len(study_ids) // MOST_STUDIES)])
-    else:
+    columns = ["study_id", "patient_id", "labelled", *CHEST.columns]
+    studies = read_parquet(TRAINING / "studies.parquet", columns).query("labelled")
+    if "image" not in params.fit.features or params.generate.samples or len(studies) < FEWEST_STUDIES:
         write_json({"embeddings": "none: not needed, or too few labels"}, FOLDER / "skipped.json")
+        return
+    studies = studies[:: -(-len(studies) // MOST_STUDIES)]
+    draws = _embed(params, studies["study_id"].tolist())
+    write_parquet(vector_table(draws), FOLDER / "embeddings.parquet")
+    with threadpool_limits(1):  # rounding would otherwise depend on the number of threads
+        score, _ = ImageScore.fit(
+            np.stack([draw.embedding for draw in draws.values()]),
+            CHEST.targets(studies[list(CHEST.columns)].to_numpy()),
+            pd.factorize(studies["patient_id"])[0],
+            params.seed,
+        )
+    write_json(score.to_json(), FOLDER / "image_score.json")
 
 
-def _embed(params: Params, study_ids: list[str]) -> None:
-    from calibrant.models.sampling.job import SamplingJob, unpack
-    from calibrant.models.sampling.settings import Sampling
-    from calibrant.sample_tables import write_embeddings
-
-    # By the very code that embeds the held-out images, with the least sampling that it takes.
-    least = Sampling(n_samples=1, max_tokens=1)
-    job = SamplingJob.of("data/finetune", least, params.compute.device, params.compute.precision)
+def _embed(params: Params, study_ids: list[str]) -> dict[str, Draw]:
+    """By the very code that embeds the held-out images, with the least sampling that it takes."""
+    job = drawing(params, Sampling(n_samples=1, max_tokens=1))
     with open_images(TRAINING, study_ids) as images:
-        keys = (content_key(image.tobytes()) for image in images)
-        store = Path("data/.store/embed")
-        results = compute(job, images, keys, store, SHARD_STUDIES, params.compute.ray)
-        write_embeddings(study_ids, map(unpack, results), FOLDER)
+        draws = job.draws(lambda: map(Input, images), study_runner(params, "embed"))
+        return dict(zip(study_ids, draws, strict=True))

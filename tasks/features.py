@@ -1,24 +1,35 @@
 """Choose each study's draft, and compute its features from the samples alone."""
 
 from contextlib import ExitStack
-from pathlib import Path
 
 import pyarrow as pa
 
-from calibrant.alignment.criterion import Criterion
-from calibrant.alignment.stored import described_batches, drafting_of
-from calibrant.io.artifacts import parquet_writer
+from calibrant import kinds
+from calibrant.alignment.drafts import Drafting
+from calibrant.alignment.phrasing import Phrasing
+from calibrant.io.artifacts import parquet_writer, read_parquet, write_json
+from calibrant.tasks import outputs
 from calibrant.tasks.settings import Params
 
 
 def run(params: Params) -> None:
-    data, criterion = Path("data"), Criterion(**params.criterion.model_dump())
-    drafting = drafting_of(data, criterion, **params.features.model_dump())
+    drafting = _drafting(params)
+    write_json(drafting.to_json(), outputs.DRAFTING)
     with ExitStack() as stack:
         writer = None
-        for described in described_batches(data, drafting):
-            table = pa.Table.from_pandas(described, preserve_index=False)
-            writer = writer or stack.enter_context(
-                parquet_writer(Path("data/features/features.parquet"), table.schema)
-            )
+        for ids, samples in outputs.sample_batches(drafting.annotator):
+            drafts = drafting.describe(samples)
+            drafts.insert(0, "study_id", ids)
+            table = pa.Table.from_pandas(drafts, preserve_index=False)
+            writer = writer or stack.enter_context(parquet_writer(outputs.FEATURES, table.schema))
             writer.write_table(table)
+
+
+def _drafting(params: Params) -> Drafting:
+    """A team's own verdicts are about the first sample, and don't rest on the labeler's reading."""
+    settings, criterion = params.features, kinds.build("calibrant.criteria", params.criterion_spec)
+    if outputs.GIVEN_VERDICTS.exists():
+        return Drafting("first", settings.max_repetition, criterion)
+    reports = read_parquet(outputs.TRAINING, ["report"])["report"].tolist()
+    phrasing = Phrasing.fit(reports if settings.bar_word_salad else [])
+    return Drafting(settings.draft, settings.max_repetition, criterion, phrasing)

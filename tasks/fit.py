@@ -1,32 +1,23 @@
-"""Judge the drafts, fit the predictor on the training patients, and score every draft."""
+"""Fit the predictor of alignment on the training patients, and score every draft."""
 
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from calibrant.alignment.criterion import Criterion
-from calibrant.alignment.image_score import Sight
 from calibrant.alignment.predictors import auc
 from calibrant.alignment.scorer import Inputs, Scorer, importance
 from calibrant.alignment.splits import SPLITS
-from calibrant.alignment.stored import (
-    by_study,
-    drafting_of,
-    has_verdicts,
-    read_labelled,
-    taught_image_score,
-)
 from calibrant.io.artifacts import read_parquet, write_json, write_metrics, write_parquet
 from calibrant.tasks.settings import Params
-
-DATA = Path("data")
+from calibrant.alignment.image_score import Sight
+from calibrant.tasks import outputs
+from calibrant.tasks.outputs import DATA, by_study
 
 
 def run(params: Params) -> None:
-    criterion = Criterion(**params.criterion.model_dump())
-    drafting = drafting_of(DATA, criterion, **params.features.model_dump())
-    studies = read_labelled(DATA, criterion)
-    table = read_parquet(DATA / "features/features.parquet", ["study_id"])
+    drafting = outputs.read_drafting()
+    studies = outputs.read_labelled(drafting.annotator)
+    table = read_parquet(outputs.VERDICTS, ["study_id"])
     table = table.join(
         by_study(DATA / "split/splits.parquet", table["study_id"], "patient_id", "split")
     )
@@ -34,7 +25,7 @@ def run(params: Params) -> None:
 
     tuning, training = (studies.take(rows[name]).unbarred() for name in ("tuning", "training"))
     with threadpool_limits(1):  # rounding would otherwise depend on the number of threads
-        sight = Sight.of(training, taught_image_score(DATA, params.seed), params.seed)
+        sight = Sight.of(training, outputs.read_image_score(drafting.annotator), params.seed)
         inputs, features = Inputs.fit(params.fit.features, tuning, training, sight)
         predictor = inputs.fit_predictor(params.fit.predictor, features, training, params.seed)
         scorer = Scorer(drafting, inputs, predictor)
@@ -50,7 +41,7 @@ def run(params: Params) -> None:
     write_parquet(normal, DATA / "fit/normal_draft.parquet")
     metrics = {
         "predictor": scorer.predictor.name,
-        "judged_by": "verdicts" if has_verdicts(DATA) else "criterion",
+        "judged_by": "verdicts" if outputs.GIVEN_VERDICTS.exists() else "criterion",
         "has_images": studies.evidence.embeddings.size > 0,
         "studies": {name: rows[name].sum() for name in SPLITS},
         "aligned": studies.aligned.mean(),

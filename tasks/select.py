@@ -1,30 +1,70 @@
 """Decide the test drafts, and certify a threshold for later ones."""
 
-from pathlib import Path
+import math
+from typing import Any
 
-from calibrant.alignment.decisions import Policy, as_normal_drafts, decide
-from calibrant.alignment.splits import Shares
-from calibrant.conditions import CONDITIONS
+import pandas as pd
+
+from calibrant.alignment.selector import Selector
+from calibrant.alignment.splits import Shares, refuse_shared_patients
+from calibrant.conformal.selection.summary import outcome, shortfalls, without_calibration
 from calibrant.io.artifacts import read_parquet, write_json, write_metrics, write_parquet
+from calibrant.tasks.outputs import DATA, FEATURES, read_drafting
 from calibrant.tasks.settings import Params
-
-DATA = Path("data")
 
 
 def run(params: Params) -> None:
-    drafts = read_parquet(DATA / "features/features.parquet", ["draft", "gate", *CONDITIONS])
+    annotator = read_drafting().annotator
+    drafts = read_parquet(FEATURES, ["draft", "gate", *annotator.columns])
     scored = read_parquet(DATA / "fit/scores.parquet").join(drafts)
-    policy = Policy(
-        params.select.alpha,
-        params.select.delta,
-        by_finding=params.select.strata == "finding",
-        break_ties=params.seed if params.select.break_ties else None,
+    scored["finding"] = annotator.strata(drafts[list(annotator.columns)].to_numpy())
+    decisions, certificate, reasons = _decide(scored, params)
+    normal = read_parquet(DATA / "fit/normal_draft.parquet").assign(finding="normal")
+    baseline = {"fixed_normal_draft": _metrics(_decide(normal, params)[0], params)}
+
+    write_parquet(decisions, DATA / "select/decisions.parquet")
+    promise = {"alpha": params.select.alpha, "delta": params.select.delta}
+    write_json(promise | certificate, DATA / "select/certificate.json")
+    write_json({"reasons": reasons}, DATA / "select/shortfalls.json")
+    write_metrics(_metrics(decisions, params) | baseline, DATA / "metrics/select.json")
+
+
+def _decide(scored: pd.DataFrame, params: Params) -> tuple[pd.DataFrame, dict[str, Any], list[str]]:
+    """The test studies with their decisions, the certificate, and why any stratum passed nothing."""
+    settings, share = params.select, Shares(**params.split.model_dump()).calibration
+    calibrates = (scored["split"] == "calibration").to_numpy()
+    refuse_shared_patients(scored["patient_id"].to_numpy(), calibrates)
+    known, new = scored[calibrates], scored[scored["split"] == "test"].drop(columns="split")
+    if known.empty:
+        return (
+            new.assign(p_value=1.0, selected=False, certified=False, over_limit=False),
+            {"thresholds": {}, "most_studies": None},
+            [f"Nothing passed: {without_calibration(settings.alpha, share)}"],
+        )
+    selector = Selector(
+        settings.alpha, settings.delta, break_ties=settings.break_ties, random_state=params.seed
+    ).fit(known["score"], known["aligned"], known["patient_id"], strata=known.get(settings.strata))
+    rows, strata = (new["score"], new["patient_id"]), new.get(settings.strata)
+    selection = selector.select(*rows, strata=strata)
+    decisions = new.assign(
+        p_value=selection.p_values,
+        selected=selection.selected,
+        certified=selector.decide(*rows, strata=strata)["passed"].to_numpy(),
+        over_limit=selection.over_limit,
     )
-    share = Shares(**params.split.model_dump()).calibration
-    decided = decide(scored, policy, share)
-    normal = as_normal_drafts(scored, read_parquet(DATA / "fit/normal_draft.parquet"))
-    baseline = {"fixed_normal_draft": decide(normal, policy, share).metrics()}
-    write_parquet(decided.table, DATA / "select/decisions.parquet")
-    write_json(decided.certificate(), DATA / "select/certificate.json")
-    write_json({"reasons": decided.shortfalls}, DATA / "select/shortfalls.json")
-    write_metrics(decided.metrics() | baseline, DATA / "metrics/select.json")
+    thresholds = {
+        name or "all": bar if bar < math.inf else None for name, bar in selector.thresholds_.items()
+    }
+    certificate = {"thresholds": thresholds, "most_studies": selector.most_studies_}
+    return decisions, certificate, shortfalls(selection, share)
+
+
+def _metrics(decisions: pd.DataFrame, params: Params) -> dict[str, Any]:
+    aligned = decisions["aligned"].to_numpy()
+    return {
+        "alpha": params.select.alpha,
+        "candidates": len(decisions),
+        "error_if_all_passed": 1 - aligned.mean() if len(aligned) else None,
+        **outcome(decisions["selected"].to_numpy(), aligned),
+        "certified": outcome(decisions["certified"].to_numpy(), aligned),
+    }

@@ -4,33 +4,32 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from calibrant.alignment.criterion import Criterion
 from calibrant.alignment.splits import Shares
-from calibrant.alignment.stored import read_labelled, taught_image_score
-from calibrant.alignment.study import Design, Recipe, run_study, summarise
+from calibrant.alignment.study import Design, Method, run_study, summarise
 from calibrant.io.artifacts import write_parquet
 from calibrant.tasks.settings import Params
-
-DATA = Path("data")
+from calibrant.tasks.outputs import DATA, read_drafting, read_image_score, read_labelled
 
 
 def run(params: Params) -> None:
-    studies = read_labelled(DATA, Criterion(**params.criterion.model_dump()))
+    annotator = read_drafting().annotator
+    method = Method(
+        params.fit.features,
+        params.fit.predictor,
+        Shares(**params.split.model_dump()),
+        by_finding=params.select.strata == "finding",
+        delta=params.select.delta,
+        break_ties=params.select.break_ties,
+        taught=read_image_score(annotator),
+    )
+    design = Design(**params.study.model_dump())
     with threadpool_limits(1):  # rounding would otherwise depend on the number of threads
-        recipe = Recipe(
-            params.fit.features,
-            params.fit.predictor,
-            Shares(**params.split.model_dump()),
-            by_finding=params.select.strata == "finding",
-            delta=params.select.delta,
-            taught=taught_image_score(DATA, params.seed),
-        )
-        records = run_study(studies, recipe, Design(**params.study.model_dump()), params.seed)
+        records = run_study(read_labelled(annotator), method, design, params.seed)
     curves = summarise(records)
     write_parquet(curves, DATA / "study/curves.parquet")
 
     largest = curves["labelled"] == curves["labelled"].max()
-    own = curves[largest & (curves["method"] == recipe.predictor)]
+    own = curves[largest & (curves["method"] == params.fit.predictor)]
     (DATA / "plots").mkdir(exist_ok=True)
     for measure in ("fdr", "power"):
         own[["alpha", measure]].to_csv(DATA / f"plots/{measure}.csv", index=False)

@@ -33,7 +33,7 @@ def uncertainty_features(
         features that need no model are returned, instead of all 12.
     log_likelihoods: for each list, each text's. Without them, semantic entropy weighs texts alike.
     """
-    studies = _studies(samples)
+    studies = as_studies(samples)
     if not temperature > 0:
         raise InputError(f"temperature must be above 0, not {temperature}")
     logits = None if nli is None else _logits(nli, studies)
@@ -54,7 +54,7 @@ def uncertainty_features(
     return features[[name for name in UNCERTAINTY_FEATURES if name in features]]
 
 
-def _studies(samples: Iterable[Iterable[str]]) -> list[list[str]]:
+def as_studies(samples: Iterable[Iterable[str]]) -> list[list[str]]:
     studies = []
     for at, texts in enumerate(samples):
         study = list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else []
@@ -77,14 +77,11 @@ def _logits(nli: Any, studies: list[list[str]]) -> list[np.ndarray]:
 
 
 def _model_logits(name: Any, studies: list[list[str]]) -> Iterable[np.ndarray]:
-    from calibrant.models.nli import NliModel, distinct_pairs, logit_matrix
+    from calibrant.alignment.entailment import Comparing
+    from calibrant.models.hub import locate
+    from calibrant.shards.job import InMemory
 
-    model = NliModel.load(name)
-    for start in range(0, len(studies), BATCH):
-        batch = studies[start : start + BATCH]
-        pairs = [distinct_pairs(texts) for texts in batch]
-        logits = model.logits(list(chain.from_iterable(pairs)))
-        yield from map(logit_matrix, batch, np.split(logits, np.cumsum(list(map(len, pairs)))))
+    return (logits for logits, _ in Comparing(locate(name)).logits(lambda: studies, InMemory()))
 
 
 def _per_study(values: Any, name: str, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray]:

@@ -5,26 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.alignment.criterion import abnormal
 from calibrant.alignment.evidence import Evidence, Labelled
 from calibrant.alignment.predictors import folds
 from calibrant.conditions import CONDITIONS, reported
 
 RIDGES = (0.01, 0.1, 0.3, 1.0, 3.0, 10.0)  # per row, on standardised embeddings
-NORMAL = -1  # the place of "No Finding", which here stands for no pathology
+NORMAL = slice(-1, None)  # of an annotator's targets, the one for no pathology
 
 
 @dataclass(frozen=True)
 class ImageScore:
-    weights: np.ndarray  # (d, 14), with d = 0 where there is no image
+    weights: np.ndarray  # (d, k), with d = 0 where there is no image
     center: np.ndarray  # (d,)
 
     @classmethod
     def fit(
-        cls, embeddings: np.ndarray, references: np.ndarray, patients: np.ndarray, seed: int
+        cls, embeddings: np.ndarray, wanted: np.ndarray, patients: np.ndarray, seed: int
     ) -> tuple["ImageScore", np.ndarray]:
         """Also returns what it sees in these studies, as if each patient had been left out."""
-        wanted = targets(references)
         center = embeddings.sum(axis=0, dtype=np.float64) / max(len(embeddings), 1)
         if len(np.unique(patients)) < 2 or not (embeddings - center).any():
             return cls(np.zeros((len(center), wanted.shape[1])), center), np.zeros(wanted.shape)
@@ -36,16 +34,19 @@ class ImageScore:
         return cls(weights / scale[:, None], center), held_out
 
     def seen(self, embeddings: np.ndarray) -> np.ndarray:
-        """(n, 14): how far each condition's chance lies above its prevalence."""
+        """(n, k): how far each condition's chance lies above its prevalence.
+
+        One of format 1 has learned from the embedding's first part alone.
+        """
         return (embeddings[:, : len(self.center)] - self.center) @ self.weights
 
     def to_json(self) -> dict[str, Any]:
         return {"image": self.weights.tolist(), "center": self.center.tolist()}
 
     @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "ImageScore":
+    def from_json(cls, stored: dict[str, Any], k: int) -> "ImageScore":
         center = np.array(stored["center"])
-        return cls(np.reshape(stored["image"], (len(center), len(CONDITIONS))), center)
+        return cls(np.reshape(stored["image"], (len(center), k)), center)
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Sight:
     """An image score, and what it sees in the predictor's training studies without bias."""
 
     image: ImageScore
-    seen: np.ndarray  # (n, 14)
+    seen: np.ndarray  # (n, k)
 
     @classmethod
     def of(cls, training: Labelled, taught: ImageScore | None, seed: int) -> "Sight":
@@ -61,20 +62,15 @@ class Sight:
         embeddings = training.evidence.embeddings
         if taught:
             return cls(taught, taught.seen(embeddings))
-        return cls(*ImageScore.fit(embeddings, training.references, training.patients, seed))
+        wanted = training.evidence.annotator.targets(training.references)
+        return cls(*ImageScore.fit(embeddings, wanted, training.patients, seed))
 
     def normality(self, evidence: Evidence) -> np.ndarray:
         """The score of a fixed normal draft, (n,)."""
-        return self.image.seen(evidence.embeddings)[:, NORMAL].round(9)
+        return self.image.seen(evidence.embeddings)[:, NORMAL].sum(axis=1).round(9)
 
     def blind(self) -> "Sight":
         return Sight(ImageScore(self.image.weights[:0], self.image.center[:0]), 0 * self.seen)
-
-
-def targets(references: np.ndarray) -> np.ndarray:
-    wanted = reported(references)
-    wanted[:, NORMAL] = ~abnormal(references)
-    return wanted
 
 
 def _ridge(

@@ -1,6 +1,6 @@
 """The chance that the reference reports each condition, from the samples' votes and the image.
 
-A study gives one verdict on its draft, but 14 reference labels. Learning from those takes far
+A study gives one verdict on its draft, but many reference labels. Learning from those takes far
 fewer studies.
 """
 
@@ -9,10 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.alignment.criterion import abnormal
-from calibrant.alignment.drafts import VOTES
 from calibrant.alignment.evidence import Evidence, Labelled
-from calibrant.alignment.image_score import NORMAL, ImageScore, Sight, targets
+from calibrant.alignment.image_score import ImageScore, Sight
 from calibrant.alignment.predictors import Logistic
 from calibrant.alignment.uncertainty import Columns
 from calibrant.conditions import PATHOLOGIES, reported
@@ -24,13 +22,13 @@ COUNTS = ("Chance of a missed finding", "Expected wrong labels", "Expected false
 @dataclass(frozen=True)
 class Probe:
     image: ImageScore
-    prevalence: np.ndarray  # (14,)
+    prevalence: np.ndarray  # (k,)
     pooled: Logistic  # one model for all conditions
 
     @classmethod
     def fit(cls, studies: Labelled, sight: Sight) -> tuple["Probe", Columns]:
         """Also returns these studies' own features."""
-        wanted = targets(studies.references)
+        wanted = studies.evidence.annotator.targets(studies.references)
         prevalence = (wanted.sum(axis=0) + 0.5) / (len(wanted) + 1)
         clues = _clues(studies.evidence, sight.seen, prevalence)
         probe = cls(sight.image, prevalence, Logistic.fit(clues, wanted.ravel(), 1))
@@ -47,17 +45,18 @@ class Probe:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Probe":
         pooled = Logistic.from_json(stored["pooled"])
-        return cls(ImageScore.from_json(stored), np.array(stored["prevalence"]), pooled)
+        prevalence = np.array(stored["prevalence"])
+        return cls(ImageScore.from_json(stored, len(prevalence)), prevalence, pooled)
 
     def _summarise(self, evidence: Evidence, seen: np.ndarray, clues: np.ndarray) -> Columns:
-        called, ill = reported(evidence.labels), slice(len(PATHOLOGIES))
+        called, ill = reported(evidence.labels), slice(evidence.annotator.n_pathologies)
         chances = self.pooled.predict(clues).reshape(called.shape).clip(1e-6, 1 - 1e-6)
         wrong = np.where(called, 1 - chances, chances)
         unmissed = np.where(called, 1, 1 - chances)[:, ill].prod(axis=1)
         counts = -_log_odds(unmissed), wrong.sum(axis=1), (wrong * called).sum(axis=1)
         return {
             MATCH: _log_odds((1 - wrong)[:, ill].prod(axis=1)),
-            NORMAL_IMAGE: np.where(abnormal(evidence.labels), 0, seen[:, NORMAL].round(9)),
+            NORMAL_IMAGE: np.where(evidence.abnormal, 0, seen[:, -1].round(9)),
             **dict(zip(COUNTS, counts, strict=True)),
         }
 
@@ -68,7 +67,7 @@ def _log_odds(chances: np.ndarray) -> np.ndarray:
 
 def _clues(evidence: Evidence, seen: np.ndarray, prevalence: np.ndarray) -> np.ndarray:
     """A row for each study and condition."""
-    votes = evidence.features(VOTES)
+    votes = evidence.features(evidence.annotator.votes)
     prior = np.broadcast_to(np.log(prevalence / (1 - prevalence)), votes.shape)
     seen = seen.round(9) / np.sqrt(prevalence * (1 - prevalence))
     return np.stack([votes, votes > 0, prior, seen], axis=2).reshape(-1, 4)

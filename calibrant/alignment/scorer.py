@@ -7,18 +7,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from calibrant.alignment.criterion import Criterion
-from calibrant.alignment.drafts import DRAFT_COLUMNS, FAMILIES, PLAIN_CONSENSUS, Drafting, Samples
-from calibrant.alignment.evidence import Evidence, Labelled
+from calibrant.alignment.drafts import FAMILIES, PLAIN_CONSENSUS, Drafting
+from calibrant.alignment.evidence import DRAFT_COLUMNS, Evidence, Labelled, Samples, stacked
 from calibrant.alignment.image_score import Sight
 from calibrant.alignment.phrasing import Phrasing
 from calibrant.alignment.predictors import Predictor, auc, fit_predictor, predictor_from_json
 from calibrant.alignment.probe import COUNTS, NORMAL_IMAGE, Probe
 from calibrant.alignment.uncertainty import feature_of
+from calibrant.criteria.findings import Criterion
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_versioned, write_json
 
-BLOCK = 5000  # studies
+BLOCK, SAMPLED_BLOCK = 5000, 256  # studies
 # The image score has learned from many more labels than there are verdicts. It bears only this
 # share of the penalty, so that the noise in weaker features doesn't blur its ranking.
 TRUSTED = {NORMAL_IMAGE: 1 / 500}
@@ -42,7 +42,7 @@ class Inputs:
         ]
         columns = tuned_columns(wanted, tuning if len(tuning) else training)
         features = training.evidence.features(columns)
-        if "conditions" not in families and "image" not in families:
+        if not ({"conditions", "image"} & set(families) and training.references.shape[1]):
             return cls(columns, None, []), features
         probe, probed = Probe.fit(training, sight if "image" in families else sight.blind())
         return cls(columns, probe, list(probed)), np.column_stack([features, *probed.values()])
@@ -61,7 +61,7 @@ class Inputs:
         features = evidence.features(self.columns)
         if self.probe is None:
             return features
-        if (length := len(self.probe.image.center)) not in (0, evidence.embeddings.shape[1]):
+        if (length := len(self.probe.image.center)) > evidence.embeddings.shape[1]:
             raise InputError(
                 f"the predictor was fitted on image embeddings of length {length}, "
                 f"not {evidence.embeddings.shape[1]}"
@@ -80,54 +80,47 @@ class Scorer:
         scores = np.empty(len(evidence.barred))
         for rows in np.array_split(np.arange(len(scores)), len(scores) // BLOCK + 1):
             scores[rows] = self.predictor.predict(self.inputs.features(evidence.take(rows)))
-        return gated(scores, evidence)
+        return evidence.gated(scores)
 
-    def score_samples(self, samples: Samples, embeddings: np.ndarray | None = None) -> pd.DataFrame:
-        """For new studies: each one's draft, gate, labels and score."""
-        described = self.drafting.describe(samples)
-        scores = self.score(Evidence.of(described, embeddings))
-        return described[list(DRAFT_COLUMNS)].assign(score=scores)
+    def score_samples(self, studies: pd.DataFrame) -> pd.DataFrame:
+        """Each study's draft, gate, labels and score, from its `embedding` and `Samples`."""
+        annotator, parts = self.drafting.annotator, []
+        for start in range(0, len(studies), SAMPLED_BLOCK):
+            some = studies.iloc[start : start + SAMPLED_BLOCK]
+            drafts = self.drafting.describe(Samples.of(some))
+            scores = self.score(Evidence.of(drafts, annotator, stacked(some, "embedding")))
+            parts.append(drafts[[*DRAFT_COLUMNS, *annotator.columns]].assign(score=scores))
+        return pd.concat(parts).set_index(studies.index)
 
     def save(self, path: Path) -> None:
-        drafting = self.drafting
         stored = {
-            "drafting": {
-                "choice": drafting.choice,
-                "max_repetition": drafting.max_repetition,
-                "a_to_z": drafting.a_to_z,
-                "criterion": asdict(drafting.criterion),
-            },
+            "drafting": self.drafting.to_json(),
             "columns": self.inputs.columns,
             "probed": self.inputs.probed,
             "probe": self.inputs.probe and self.inputs.probe.to_json(),
             "predictor": self.predictor.to_json(),
-            "phrasing": drafting.phrasing.to_json(),
         }
         write_json(stored, path, "scorer")
 
     @classmethod
     def load(cls, path: Path) -> "Scorer":
         stored, version = read_versioned(path, "scorer")
-        if version == 1:  # calibrated without these, so it goes on deciding without them
-            stored["drafting"]["criterion"]["invent_no_pathology"] = False
-            if stored["drafting"]["choice"] == "consensus":
-                stored["drafting"]["choice"] = PLAIN_CONSENSUS
-            stored["drafting"]["a_to_z"] = True
+        drafting = stored["drafting"]
+        if version < 2:  # calibrated without these, so it goes on deciding without them
+            drafting["criterion"]["invent_no_pathology"] = False
+            drafting["choice"] = drafting["choice"].replace("consensus", PLAIN_CONSENSUS)
+            drafting["a_to_z"] = True
             stored["probed"] = list(COUNTS) if stored["probe"] else []
             stored["phrasing"] = Phrasing().to_json()
-        criterion = Criterion(**stored["drafting"].pop("criterion"))
-        phrasing = Phrasing.from_json(stored["phrasing"])
+        if version < 3:
+            drafting["criterion"]["kind"] = "findings"
+            drafting |= {"annotator": "conditions", "phrasing": stored["phrasing"]}
         probe = stored["probe"] and Probe.from_json(stored["probe"])
         return cls(
-            Drafting(**stored["drafting"], criterion=criterion, phrasing=phrasing),
+            Drafting.from_json(drafting),
             Inputs(stored["columns"], probe, stored["probed"]),
             predictor_from_json(stored["predictor"]),
         )
-
-
-def gated(scores: np.ndarray, evidence: Evidence) -> np.ndarray:
-    """Gates act on scores, before the p-values and alike on both sides."""
-    return np.where(evidence.barred, -np.inf, scores)
 
 
 def tuned_columns(features: Collection[str], studies: Labelled) -> list[str]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from calibrant.conformal.selection.bh import Batch
 from calibrant.errors import InputError
+from calibrant.io.lots import lots
 
 SPLITS = ("tuning", "training", "calibration", "test")
 
@@ -29,11 +30,7 @@ class Shares:
 
 def assign(patient_ids: Iterable[object], shares: Shares, seed: int) -> np.ndarray:
     """Each study's split. It depends on its patient and the seed alone, so it never changes."""
-    digests = b"".join(
-        hashlib.blake2b(f"split/{seed}/{patient}".encode(), digest_size=8).digest()
-        for patient in patient_ids
-    )
-    draws = np.frombuffer(digests, ">u8") / 2.0**64
+    draws = lots("split", patient_ids, seed)
     # From the top, so that trading training for calibration leaves the test patients alone.
     edges = (1 - shares.test) * np.array([shares.tuning, shares.tuning + shares.training, 1])
     return np.array(SPLITS)[np.searchsorted(edges, draws, side="right")]

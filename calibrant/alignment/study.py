@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from calibrant.alignment.criterion import abnormal, finding
-from calibrant.alignment.decisions import clears
-from calibrant.alignment.evidence import Evidence, Labelled
 from calibrant.alignment.image_score import ImageScore, Sight
+from calibrant.alignment.selector import Selector
+from calibrant.alignment.evidence import Evidence, Labelled
 from calibrant.alignment.predictors import PREDICTORS, auc
-from calibrant.alignment.scorer import Inputs, gated, tuned_columns
+from calibrant.alignment.scorer import Inputs, tuned_columns
 from calibrant.alignment.splits import Shares
 from calibrant.alignment.uncertainty import UNCERTAINTY_FEATURES, feature_of
 from calibrant.conformal.selection.bh import select
@@ -23,17 +22,18 @@ from calibrant.progress import progress
 LIKELIHOOD = "Likelihood per token"
 BASELINE = "likelihood threshold"
 NORMAL_DRAFT = "fixed normal draft"
-THRESHOLD = "certified threshold"  # on the recipe's own score, where every other method has BH
+THRESHOLD = "certified threshold"  # on the run's own score, where every other method has BH
 MEASURES = ["fdr", "power", "aligned_passed_per_100", "passed_per_100", "abnormal_per_100"]
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Method:
     families: Collection[str]
     predictor: str
     shares: Shares
     by_finding: bool = False  # control normal and abnormal drafts apart
     delta: float = 0.1
+    break_ties: bool = False
     taught: ImageScore | None = None  # by the generator's training patients
 
 
@@ -51,18 +51,18 @@ class Design:
         return fitting or [studies * 7 // 10]
 
 
-def run_study(studies: Labelled, recipe: Recipe, design: Design, seed: int) -> pd.DataFrame:
+def run_study(studies: Labelled, own: Method, design: Design, seed: int) -> pd.DataFrame:
     """A row for each size, split, method and alpha."""
     rounds = [(size, at) for size in design.sizes(len(studies)) for at in range(design.splits)]
     records = []
     for size, split in progress(rounds, "splits", len(rounds)):
         rng = np.random.default_rng([seed, size, split])
-        parts = draw_split(studies, size, design.test, recipe.shares, rng)
+        parts = draw_split(studies, size, design.test, own.shares, rng)
         if len(parts[2]) and len(parts[3]):
             records += [
                 {"labelled": size, "split": split, "method": method, "alpha": alpha}
                 | _measures(method, selected, parts[3])
-                for method, alpha, selected in _decisions(parts, recipe, design, seed + split)
+                for method, alpha, selected in _decisions(parts, own, design, seed + split)
             ]
     return pd.DataFrame(records, columns=["labelled", "split", "method", "alpha", *MEASURES])
 
@@ -100,51 +100,43 @@ def _measures(method: str, selected: np.ndarray, test: Labelled) -> dict[str, fl
         "passed_per_100": 100 * selected.mean(),
         "abnormal_per_100": 0
         if fixed
-        else 100 * (selected & abnormal(test.evidence.labels)).mean(),
+        else 100 * (selected & test.evidence.abnormal).mean(),
     }
 
 
 def _decisions(
-    parts: list[Labelled], recipe: Recipe, design: Design, seed: int
+    parts: list[Labelled], own: Method, design: Design, seed: int
 ) -> Iterator[tuple[str, float, np.ndarray]]:
     tuning, training, calibration, test = parts[0].unbarred(), parts[1].unbarred(), *parts[2:]
-    sides, patients = (calibration.evidence, test.evidence), calibration.patients
-    who: dict[str, Any] = {"groups": patients, "candidate_groups": test.patients}
-    sight = Sight.of(training, recipe.taught, seed)
-    strata = [
-        finding(side.labels) if recipe.by_finding else np.zeros(len(side.labels), int)
-        for side in sides
-    ]
-    for method, scores in _scores(tuning, training, sight, sides, recipe, design, seed):
-        known, new = map(gated, scores, sides)
-        selection = select(
-            known,
-            calibration.aligned,
-            new,
-            **who,
-            calibration_strata=strata[0],
-            strata=strata[1],
-        )
+    sides, sight = (calibration.evidence, test.evidence), Sight.of(training, own.taught, seed)
+    known_strata, strata = (
+        side.annotator.strata(side.labels) if own.by_finding else None for side in sides
+    )
+
+    def fit(alpha: float, scores: np.ndarray, aligned: np.ndarray, strata: Any) -> Selector:
+        selector = Selector(alpha, own.delta, break_ties=own.break_ties, random_state=seed)
+        return selector.fit(scores, aligned, calibration.patients, strata=strata)
+
+    for method, scores in _scores(tuning, training, sight, sides, own, design, seed):
+        known, new = (side.gated(some) for side, some in zip(sides, scores, strict=True))
+        given = known, calibration.aligned, known_strata
+        selection = fit(design.alphas[0], *given).select(new, test.patients, strata=strata)
         for alpha in design.alphas:
             yield method, alpha, selection.at(alpha)
-            if method == recipe.predictor:
-                levels = alpha, recipe.delta, patients
-                bars = certify_threshold(
-                    known,
-                    calibration.aligned,
-                    *levels,
-                    strata=strata[0],
-                    most_studies=selection.most_studies,
-                )
-                yield THRESHOLD, alpha, clears(new, strata[1], bars) & ~selection.over_limit
+            if method == own.predictor:
+                decided = fit(alpha, *given).decide(new, test.patients, strata=strata)
+                yield THRESHOLD, alpha, decided["passed"].to_numpy()
+
     known, new = map(sight.normality, sides)
-    selection = select(known, calibration.normal_aligned, new, **who)
+    selector = fit(design.alphas[0], known, calibration.normal_aligned, None)
+    selection = selector.select(new, test.patients)
     for alpha in design.alphas:
         yield NORMAL_DRAFT, alpha, selection.at(alpha)
+
     confidence = np.exp(test.evidence.features([LIKELIHOOD])[:, 0])
     if design.compare and (confidence < 1).any():
         for alpha in design.alphas:
-            yield BASELINE, alpha, gated(confidence, test.evidence) >= 1 - alpha
+            yield BASELINE, alpha, test.evidence.gated(confidence) >= 1 - alpha
 
 
 def _scores(
@@ -152,14 +144,14 @@ def _scores(
     training: Labelled,
     sight: Sight,
     sides: Sequence[Evidence],
-    recipe: Recipe,
+    own: Method,
     design: Design,
     seed: int,
 ) -> Iterator[tuple[str, list[np.ndarray]]]:
     """Each method's scores for both sides, from one fit for all alphas."""
-    inputs, features = Inputs.fit(recipe.families, tuning, training, sight)
+    inputs, features = Inputs.fit(own.families, tuning, training, sight)
     matrices = [inputs.features(side) for side in sides]
-    for name in dict.fromkeys([recipe.predictor, *(PREDICTORS if design.compare else ())]):
+    for name in dict.fromkeys([own.predictor, *(PREDICTORS if design.compare else ())]):
         predictor = inputs.fit_predictor(name, features, training, seed)
         yield name, [predictor.predict(matrix) for matrix in matrices]
     if design.compare:

@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from calibrant.alignment.own_columns import PATIENT, Columns
-    from calibrant.alignment.own_tables import Options, select_rows
+    from calibrant.alignment.selector import Selector
+    from calibrant.alignment.tables import PATIENT, Columns, select_rows
     from calibrant.conformal.inputs import as_level
     from calibrant.io.tables.read import read_table
     from calibrant.io.tables.write import output_format, write_table
@@ -39,7 +39,12 @@ def run(args: argparse.Namespace) -> None:
     labelled = read_table(args.calibration, expect=("aligned", "score", *PATIENT))
     candidates = read_table(args.candidates, expect=("score", *labelled.columns))
     columns = Columns.find(labelled, candidates, args.features, args.patient, args.strata)
-    options = Options(args.alpha, args.delta, args.predictor, args.break_ties, args.seed)
-    decided, sentences = select_rows(labelled, candidates, columns, options)
+    by_threshold = args.delta is not None
+    selector = Selector(
+        args.alpha, predictor=args.predictor, break_ties=args.break_ties, random_state=args.seed
+    )
+    if by_threshold:
+        selector.delta = args.delta
+    decided, sentences = select_rows(labelled, candidates, columns, selector, by_threshold)
     write_table(decided, args.out)
     print(*sentences, sep="\n")

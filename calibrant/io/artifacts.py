@@ -1,7 +1,7 @@
 """Stage outputs: Parquet and JSON that carry their format's version, and plain metrics."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,27 @@ def write_parquet(table: pd.DataFrame | pa.Table, path: Path) -> None:
 def read_parquet(path: Path, columns: Sequence[str] | None = None) -> pd.DataFrame:
     with open_parquet(path) as file:
         return file.read(columns).to_pandas()
+
+
+def read_batches(
+    path: Path, rows: int = 8192, columns: Sequence[str] | None = None
+) -> Iterator[pa.Table]:
+    """Exactly `rows` at a time, but for the last: Arrow may cut a batch short at a row group."""
+    with open_parquet(path) as file:
+        held = None
+        for batch in file.iter_batches(rows, columns=columns, use_threads=False):
+            new = pa.Table.from_batches([batch])
+            held = pa.concat_tables([held, new]) if held else new
+            if len(held) >= rows:
+                yield held[:rows]
+                held = held[rows:]
+        if held:
+            yield held
+
+
+def read_rows(path: Path, *columns: str) -> Iterator[tuple[Any, ...]]:
+    for batch in read_batches(path, columns=columns):
+        yield from zip(*(batch[name].to_pylist() for name in columns), strict=True)
 
 
 def write_json(content: Mapping[str, Any], path: Path, kind: str = "artifact") -> None:

@@ -6,9 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from calibrant.alignment.criterion import Reading
-from calibrant.alignment.decisions import ALL
-from calibrant.conditions import CONDITIONS
 from calibrant.io.artifacts import write_parquet
 from calibrant.live import ledger
 from calibrant.live.breach import is_breach, log_evidence
@@ -16,7 +13,7 @@ from calibrant.live.clearing import is_clear
 from calibrant.live.index import BATCH_NUMBER, WITHIN_LIMIT, Index
 from calibrant.live.intake.inbox import Inbox
 from calibrant.live.intake.reports import Reports
-from calibrant.live.release import Machine, Release
+from calibrant.live.release import ALL, Machine, Release
 from calibrant.live.repeats import error_interval
 
 
@@ -56,9 +53,9 @@ class Audit:
 
     def _judgeable(self, outcomes: pd.DataFrame, reports: Reports) -> pd.DataFrame:
         """Each study needs what its release was calibrated on: a verdict, or else a report."""
-        names = outcomes["release"]
-        by_verdict = names.map({n: self.releases(n).settings.has_verdicts for n in names.unique()})
-        usable = outcomes["verdict"].notna().where(by_verdict, outcomes["report"] != "")
+        by_release = outcomes.groupby("release")
+        usable = pd.concat(self.releases(str(name)).can_judge(some) for name, some in by_release)
+        usable = usable.sort_index()
         if not usable.any():
             return outcomes  # for the judge to refuse, with the cause
         for study in outcomes.loc[~usable, "study_id"]:
@@ -71,12 +68,10 @@ class Audit:
         from calibrant.live.scoring import Models
 
         models = Models(release, self.machine)
-        if not release.settings.has_verdicts:
+        if release.criterion.needs == "report":
             release.verify()
             check_labeler(models)
-        drafts = self.index.stored(ledger.DECISIONS, outcomes)
-        texts, labels = drafts["draft"].tolist(), drafts[list(CONDITIONS)].to_numpy(np.int8)
-        return models.judge(Reading.of(texts, labels), outcomes)
+        return models.judge(self.index.stored(ledger.DECISIONS, outcomes), outcomes)
 
     def _breach(self, release: Release, new: pd.DataFrame) -> str | None:
         """Drafts that cleared count even while passing is held, or the hold would hide a breach."""

@@ -5,6 +5,7 @@ noise, a blank or a drawing, and the pose from a lateral, turned or inverted fil
 familiar images are equalised, the tones tell them from those that aren't.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,6 +93,10 @@ class ImageGate:
             n: Cloud(arrays[f"{n}.centre"], arrays[f"{n}.whitening"]) for n in names - {"pose"}
         }
         return cls(clouds, pose)
+
+
+def pictures(pixels: Iterable[bytes]) -> Iterable[np.ndarray]:
+    return (np.frombuffer(one, np.uint8).reshape(math.isqrt(len(one)), -1) for one in pixels)
 
 
 def _bounded(features: np.ndarray, folds: np.ndarray, slack: float) -> Cloud:

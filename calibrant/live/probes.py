@@ -19,8 +19,10 @@ from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.io.code import PACKAGE
 from calibrant.io.hashes import content_key, hash_file
-from calibrant.live.release import PROBES, SAMPLE_COLUMNS, Release, installed_versions
-from calibrant.live.scoring import Models, pictures, score
+from calibrant.live.release import PROBES, Release, installed_versions
+from calibrant.live.scoring import Models
+from calibrant.live.image_gate import pictures
+from calibrant.alignment.evidence import SAMPLE_COLUMNS, stacked
 from calibrant.models.runtime import pick_device
 
 COUNT = 32
@@ -32,8 +34,10 @@ _MOST_TURNS = {"float32": 0.01, "bfloat16": 0.08}
 
 
 def save_probes(studies: pd.DataFrame, release: Release) -> None:
-    """From a few familiar studies, as `Models.assess` describes them, with their pixels."""
-    folder = release.folder
+    """From studies as `Models.assess` describes them, with their pixels."""
+    folder, studies = release.folder, studies[studies["familiar"]].head(COUNT)
+    if studies.empty:
+        raise InputError("too few of the studies' images are familiar to calibrate on.")
     write_parquet(studies[_COLUMNS], folder / PROBES)
     if pixels := studies["pixels"].iloc[0]:
         (picture,) = pictures([pixels])
@@ -64,22 +68,23 @@ def check_labeler(models: Models) -> None:
 
 def _steps(models: Models, probes: pd.DataFrame) -> Iterator[tuple[str, bool]]:
     release = models.release
-    if release.settings.sampling:
+    if release.takes_images:
         decoded = release.read_image(release.folder / _PICTURE)
         with Image.open(release.folder / _DECODED) as stored:
             yield "the image reader", np.array(ImageChops.difference(decoded, stored)).mean() < 0.5
         strangeness = release.gate.strangeness(pictures(probes["pixels"]))
         yield "the image gate", np.allclose(strangeness, probes["strangeness"], atol=0.01)
-        yield "the generator", _same_draws(models.draw(probes["pixels"]), probes, release)
+        yield "the generator", _same_draws(models.draw(probes), probes, release)
     yield "the labeler", _same_labels(models, probes)
     if release.has_nli:
         yield "the NLI model", _same_entailment(models, probes)
-    close = np.isclose(score(release, probes)["score"], probes["score"], atol=1e-4)
+    close = np.isclose(release.scorer.score_samples(probes)["score"], probes["score"], atol=1e-4)
     yield "the predictor", close.mean() >= 0.95  # rounding can tip a study in a tree
 
 
 def _same_draws(now: pd.DataFrame, then: pd.DataFrame, release: Release) -> bool:
-    new, old = (np.stack(side["embedding"].tolist()) for side in (now, then))
+    old = stacked(then, "embedding")
+    new = stacked(now, "embedding")[:, : old.shape[1]]  # Format 1 kept only the first part.
     if new.shape != old.shape or np.linalg.norm(new - old) > 0.05 * np.linalg.norm(old):
         return False
     now, then = (side[SAMPLE_COLUMNS].explode(SAMPLE_COLUMNS) for side in (now, then))
@@ -96,14 +101,14 @@ def _same_draws(now: pd.DataFrame, then: pd.DataFrame, release: Release) -> bool
 
 
 def _same_labels(models: Models, probes: pd.DataFrame) -> bool:
-    return (models.label(probes["texts"]) != np.stack(probes["labels"].tolist())).mean() < 0.005
+    return (models.label(probes["texts"]) != stacked(probes, "labels")).mean() < 0.005
 
 
 def _same_entailment(models: Models, probes: pd.DataFrame) -> bool:
     size = models.release.settings.n_samples
     few = min(size, _NLI_SAMPLES)
-    then = np.stack(probes["logits"].tolist()).reshape(-1, size, size, 3)[:, :few, :few]
-    now = np.reshape(models.compare(texts[:few] for texts in probes["texts"]), then.shape)
+    then = stacked(probes, "logits").reshape(-1, size, size, 3)[:, :few, :few]
+    now = np.reshape(models.compare([texts[:few] for texts in probes["texts"]]), then.shape)
     return bool(np.abs(softmax(now, axis=-1) - softmax(then, axis=-1)).mean() < 0.01)
 
 

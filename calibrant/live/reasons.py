@@ -1,4 +1,4 @@
-"""Why a study passes, or goes to review."""
+"""Why a study passes, or goes to review, beside the reasons that a `Selector` gives."""
 
 from enum import StrEnum
 
@@ -21,14 +21,9 @@ class Reason(StrEnum):
     NO_FRONTAL = "no frontal image"
     UNKNOWN_VIEW = "view unknown"
     FEW_SAMPLES = "too few samples"
-    TRAINED = "the models trained on this patient"
-    FREQUENT = "over the limit of studies for one patient"
     UNFAMILIAR = "image unlike the calibration images"
     BARRED = "the draft is"  # followed by the gate: empty, looping, word salad or cut off
     SUSPENDED = "passing is suspended by the audit"
     SHIFTED = "recent scores have shifted"
-    NO_THRESHOLD = "no threshold is certified"
-    LOW_SCORE = "score below the threshold"
     NOT_SELECTED = "not selected by Benjamini-Hochberg"
-    CERTIFIED = "score at or above the threshold"
     SELECTED = "selected by Benjamini-Hochberg"

@@ -7,18 +7,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from calibrant.alignment.criterion import Reading
-from calibrant.conditions import CONDITIONS
-from calibrant.conformal.patients import earlier_studies
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet, write_parquet
-from calibrant.io.hashes import content_key
 from calibrant.live import ledger, probes
 from calibrant.live import trained as marks
 from calibrant.live.image_gate import MOST_IMAGES, ImageGate
-from calibrant.live.index import Index
-from calibrant.live.release import GATE, SAMPLE_COLUMNS, TRAINED, Machine, Release, seal
-from calibrant.live.scoring import Models, pictures
+from calibrant.live.index import WITHIN_LIMIT, Index
+from calibrant.live.release import GATE, TRAINED, Machine, Release, seal
+from calibrant.live.scoring import Models
+from calibrant.live.image_gate import pictures
+from calibrant.alignment.evidence import SAMPLE_COLUMNS
+from calibrant.io.lots import lots
 from calibrant.progress import log
 
 GATE_SHARE = 0.15  # of the window's patients, who check the image gate and don't calibrate
@@ -30,7 +29,7 @@ def recalibrate(
 ) -> None:
     """Fill `folder`. The studies are scored afresh, by the code that will score new ones."""
     old.verify()
-    if old.one_sided:
+    if old.criterion.forgives():
         raise InputError(
             f"release {old.name} has a one-sided criterion, which recalibrating would keep. With "
             "criterion.miss_no_pathology and criterion.invent_no_pathology true, run `calibrant "
@@ -47,17 +46,14 @@ def recalibrate(
         study_limit=old.most_studies,
         equalised=old.bars_dicom,
     )
-    if old.settings.sampling:
-        aside = studies["patient"].map(lambda key: content_key("gate", key)[0] < 256 * GATE_SHARE)
+    if old.takes_images:
+        aside = lots("image gate", studies["patient"]) < GATE_SHARE
         _adapt_gate(old, studies[aside & studies["report_batch"].notna()], folder)
         studies = studies[~aside]
     models = Models(release, machine)
     assessed = models.assess(studies).join(studies[["patient", "pixels", "study_id"]])
     assessed["aligned"] = _judge(models, index, studies, assessed)
-    familiar = assessed[assessed["familiar"]]
-    if familiar.empty:
-        raise InputError("too few studies since then are familiar to calibrate on.")
-    probes.save_probes(familiar.head(probes.COUNT), release)
+    probes.save_probes(assessed, release)
     seal(release, assessed, f"{old.name}, recalibrated on {first} to {last}")
 
 
@@ -67,9 +63,8 @@ def _window(release: Release, index: Index, since: datetime.date) -> pd.DataFram
     As in triage, a patient's studies from before the window count towards the limit.
     """
     columns = "study_id, patient, day, batch, report_batch"
-    studies = index.studies(columns, "eligible ORDER BY rowid")
-    counted = earlier_studies(pd.factorize(studies["patient"])[0]) < release.most_studies
-    studies = studies[counted & (studies["day"] >= since.isoformat())].reset_index(drop=True)
+    condition = f"eligible AND day >= ? AND {WITHIN_LIMIT} ORDER BY rowid"
+    studies = index.studies(columns, condition, since.isoformat(), release.most_studies)
     reported = studies["report_batch"].notna().groupby(studies["day"]).mean()
     studies = studies[studies["day"] <= max(reported.index[reported > 0.5], default="")]
     if studies.empty:
@@ -77,7 +72,7 @@ def _window(release: Release, index: Index, since: datetime.date) -> pd.DataFram
     inputs = index.stored(ledger.INPUTS, studies)[["pixels", *SAMPLE_COLUMNS]]
     studies = studies.join(inputs).join(index.stored(ledger.DECISIONS, studies)["patient_id"])
     settings = release.settings
-    column, size = ("pixels", settings.image_size**2) if settings.sampling else ("texts", 0)
+    column, size = ("pixels", settings.image_size**2) if release.takes_images else ("texts", 0)
     fits = studies[column].map(len, na_action="ignore") == (size or settings.n_samples)
     studies = studies[fits & ~marks.were_trained_on(studies, release.trained)]
     if studies.empty:
@@ -107,10 +102,8 @@ def _judge(
     reported = studies[studies["report_batch"].notna()]
     aligned = pd.Series(False, studies.index)
     if len(reported):
-        some = assessed.loc[reported.index]
-        drafts = Reading.of(some["draft"].tolist(), some[list(CONDITIONS)].to_numpy())
         outcomes = index.stored(ledger.OUTCOMES, reported, "report_batch")
-        aligned[reported.index] = models.judge(drafts, outcomes)
+        aligned[reported.index] = models.judge(assessed.loc[reported.index], outcomes)
     log.info(
         "Calibrating on %d studies, of which %d have no report and count as misaligned.",
         len(studies),

@@ -1,5 +1,6 @@
-"""A release: a folder that holds all that decides a draft, and the hash of each file in it."""
+"""A release: a generator, an annotator, a criterion and a selector, frozen in a folder."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from importlib.metadata import version
@@ -10,26 +11,27 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from calibrant.alignment.criterion import finding
-from calibrant.alignment.decisions import ALL
 from calibrant.alignment.scorer import Scorer
 from calibrant.cohorts.images import load_image, load_image_format_1
-from calibrant.conformal.patients import earlier_studies, study_limit
-from calibrant.conformal.selection.certify import certify_threshold
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet, read_versioned, write_json, write_parquet
 from calibrant.io.hashes import hash_file
 from calibrant.live.image_gate import ImageGate, are_equalised, tones
 
-# A release keeps the format of its scorer, which was fitted under that format's rules. In format 1,
-# DeBERTa (v1) gets its pairs as transformers joins them; `Scorer.load` reads the rest.
-FORMAT = 2
+from calibrant import kinds
+from calibrant.alignment.selector import Selector
+from calibrant.annotators import Annotator
+from calibrant.criteria import Criterion
+from calibrant.criteria.verdicts import Verdicts
+from calibrant.generators import Generator
+from calibrant.io.formats import FORMATS
+from calibrant.live.image_gate import pictures
+
+ALL = "all"  # the stratum of every draft, where none are set apart
 RECORD = "release.json"
 GENERATOR, LABELER, NLI, SCORER = "generator", "labeler", "nli", "scorer.json"
 GATE, TRAINED, CALIBRATION = "image_gate.safetensors", "trained.parquet", "calibration.parquet"
 PROBES = "probes.parquet"
-# Columns with a list of M values for each study.
-SAMPLE_COLUMNS = ["texts", "log_likelihoods", "n_tokens", "finished"]
 _LIBRARIES = (
     *("calibrant", "numpy", "pandas", "pillow", "pydicom", "scikit-learn", "scipy"),
     *("tokenizers", "torch", "transformers"),
@@ -58,10 +60,9 @@ class Settings:
     has_likelihoods: bool
     has_verdicts: bool  # the team judged the drafts, rather than the criterion
     checkpoint: str | None  # where the user's copy of CheXbert was; never the weights themselves
-
-    def strata(self, labels: np.ndarray) -> np.ndarray:
-        """Of drafts, from their labels."""
-        return finding(labels) if self.by_finding else np.full(len(labels), ALL)
+    generator: kinds.Spec | None = None  # Before format 3, `sampling` tells which of two it is.
+    break_ties: bool = False
+    seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,8 @@ class Release:
     origin: str = ""
     versions: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # path -> SHA-256
-    format: int = FORMAT
-    study_limit: int | None = None  # older records have none: see `most_studies`
+    format: int = FORMATS["release"]  # A recalibrated one keeps its parts, and so its format.
+    study_limit: int | None = None  # older records have none: see `selector`
     equalised: bool | None = None  # likewise: see `bars_dicom`
 
     @classmethod
@@ -94,17 +95,53 @@ class Release:
 
     @property
     def mends_nli_pairs(self) -> bool:
+        """In format 1, DeBERTa (v1) gets its pairs as transformers joins them."""
         return self.format > 1
 
-    @property
-    def sees_spread(self) -> bool:
-        """Whether the score takes the spread of the encoder's states, beside their mean."""
-        return self.format > 1
+    @cached_property
+    def generator(self) -> Generator:
+        own = {"kind": "vit_gpt2", "weights": GENERATOR} if self.settings.sampling else None
+        spec = dict(self.settings.generator or own or {"kind": "table"})
+        if "weights" in spec:
+            spec["weights"] = str(self.folder.absolute() / GENERATOR)
+        return kinds.build("calibrant.generators", spec)
 
     @property
-    def one_sided(self) -> bool:
-        """Whether a draft that misses or invents a pathology can count as aligned."""
-        return not (self.settings.has_verdicts or self.scorer.drafting.criterion.two_sided)
+    def takes_images(self) -> bool:
+        return self.generator.takes == "images"
+
+    @property
+    def annotator(self) -> Annotator:
+        return self.scorer.drafting.annotator
+
+    @property
+    def criterion(self) -> Criterion:
+        return Verdicts() if self.settings.has_verdicts else self.scorer.drafting.criterion
+
+    @cached_property
+    def selector(self) -> Selector:
+        """With the thresholds as they were certified."""
+        selector = _calibrate(self, self.calibration)
+        selector.thresholds_ = {**self.thresholds}
+        return selector
+
+    def can_judge(self, outcomes: pd.DataFrame) -> pd.Series:
+        """Which studies have what the criterion needs: a `verdict`, or a `report`."""
+        by_verdict = self.criterion.needs == "verdict"
+        return outcomes["verdict"].notna() if by_verdict else outcomes["report"] != ""
+
+    def gated(self, scored: pd.DataFrame, pixels: Iterable[bytes]) -> pd.DataFrame:
+        """Add `stratum`, `strangeness` and `familiar` to drafts' labels and scores.
+
+        The image gate acts on the score, alike for calibration and for new studies.
+        """
+        labels = scored[list(self.annotator.columns)].to_numpy()
+        scored = scored.assign(
+            stratum=self.annotator.strata(labels) if self.settings.by_finding else ALL,
+            strangeness=self.gate.strangeness(pictures(pixels)) if self.takes_images else 0.0,
+        )
+        familiar = scored["strangeness"] <= 1
+        return scored.assign(familiar=familiar, score=scored["score"].where(familiar, -np.inf))
 
     def read_image(self, path: str | Path) -> Image.Image:
         """Prepared as the images of calibration were."""
@@ -134,12 +171,12 @@ class Release:
     @cached_property
     def most_studies(self) -> int:
         """Only this many of a patient's studies count, the first ones."""
-        return self.study_limit or study_limit(pd.factorize(self.calibration["patient"])[0])
+        return self.study_limit or self.selector.most_studies_
 
     @cached_property
     def bars_dicom(self) -> bool:
         """Whether it was calibrated on equalised pictures, which windowed DICOM is not like."""
-        if self.equalised is not None or not self.settings.sampling:
+        if self.equalised is not None or not self.takes_images:
             return bool(self.equalised)
         pixels = read_parquet(self.folder / PROBES, ["pixels"])["pixels"]
         return are_equalised(tones(np.frombuffer(one, np.uint8)) for one in pixels)
@@ -172,12 +209,10 @@ class Release:
 
     def caveat(self) -> str:
         """What a one-sided criterion lets through, or "". It goes with every figure of error."""
-        if not self.one_sided:
-            return ""
-        misses = "" if self.scorer.drafting.criterion.miss_no_pathology else "missed and "
-        return (
-            f"The criterion of release {self.name} forgives {misses}invented findings: such a "
-            "draft can count as aligned. Make a new release."
+        errors = self.criterion.forgives()
+        return errors and (
+            f"The criterion of release {self.name} forgives {errors}: such a draft can count as "
+            "aligned. Make a new release."
         )
 
 
@@ -186,30 +221,28 @@ def seal(release: Release, calibration: pd.DataFrame, origin: str) -> None:
 
     `calibration` has each patient's studies in the order in which they were taken.
     """
-    folder, settings = release.folder, release.settings
-    patients = pd.factorize(calibration["patient"])[0]
-    limit = release.study_limit or study_limit(patients)
-    calibration = calibration[earlier_studies(patients) < limit].reset_index(drop=True)
+    folder, selector = release.folder, _calibrate(release, calibration)
     columns = ["patient", "stratum", "familiar", "score", "aligned"]
-    write_parquet(calibration[columns], folder / CALIBRATION)
-    thresholds = certify_threshold(
-        calibration["score"],
-        calibration["aligned"],
-        settings.alpha,
-        settings.delta,
-        calibration["patient"],
-        strata=calibration["stratum"],
-    )
+    write_parquet(calibration.loc[selector.counted_, columns], folder / CALIBRATION)
     record = {
-        "settings": asdict(settings),
-        "thresholds": {name: bar for name, bar in thresholds.items() if bar < np.inf},
-        "study_limit": limit,
+        "settings": asdict(release.settings),
+        "thresholds": {name: bar for name, bar in selector.thresholds_.items() if bar < np.inf},
+        "study_limit": selector.most_studies_,
         "equalised": release.equalised,
         "origin": origin,
         "versions": installed_versions(),
         "files": _hash_files(folder),
     }
     write_json({"format": release.format, **record}, folder / RECORD)
+
+
+def _calibrate(release: Release, known: pd.DataFrame) -> Selector:
+    settings = release.settings
+    selector = Selector(
+        settings.alpha, settings.delta, break_ties=settings.break_ties, random_state=settings.seed
+    )
+    rows = known["score"], known["aligned"], known["patient"]
+    return selector.fit(*rows, strata=known["stratum"], most_studies=release.study_limit)
 
 
 def digest(folder: Path) -> str:

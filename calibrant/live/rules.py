@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from calibrant.alignment.selector import Decision
 
-from calibrant.conformal.patients import earlier_studies
-from calibrant.conformal.selection.bh import select
 from calibrant.live.drift import WINDOWS, Scores, Shift, shifts_along
 from calibrant.live.index import BATCH_NUMBER, WITHIN_LIMIT, Index
 from calibrant.live.reasons import Reason
@@ -36,14 +35,17 @@ def decide(
     unless a shift or a breach holds all studies back. Also returns the shift that begins a hold.
     """
     eligible = (studies["fault"] == "") & ~studies["trained"] & ~studies["nameless"]
-    patients = studies["patient"]
-    earlier = patients.map(standing.so_far) + eligible.groupby(patients).cumsum() - 1
-    counted = eligible & (earlier < release.most_studies)
-    threshold = studies["stratum"].map(release.thresholds).astype(float)
+    selector, some = release.selector, studies[eligible]
+    rows = some["score"], some["patient"]
+    about = {"strata": some["stratum"], "earlier": some["patient"].map(standing.so_far)}
+    by_score = selector.decide(*rows, **about)["reason"].set_axis(some.index).reindex(studies.index)
+    counted = eligible & (by_score != Decision.FREQUENT)
     p_values = pd.Series(np.nan, studies.index)
-    cleared = counted & (studies["score"] >= threshold)
     if by_batch and counted.any():
-        p_values[counted], cleared[counted] = _select(studies[counted], release)
+        selection = selector.select(*rows, **about)
+        p_values[eligible] = np.where(selection.over_limit, np.nan, selection.p_values)
+        by_score[eligible] = np.where(selection.selected, Reason.SELECTED, Reason.NOT_SELECTED)
+    cleared = by_score.isin([Reason.SELECTED, Decision.CERTIFIED])
 
     watched = counted & studies["familiar"]
     shifts = [] if standing.held else _shifts(studies[watched], release, standing)
@@ -53,57 +55,34 @@ def decide(
 
     reasons = [
         (studies["fault"] != "", studies["fault"]),
-        (studies["trained"], Reason.TRAINED),
+        (studies["trained"], Decision.TRAINED),
         (~studies["familiar"], Reason.UNFAMILIAR),
         (studies["nameless"], Reason.NO_PATIENT),
-        (~counted, Reason.FREQUENT),
+        (~counted, Decision.FREQUENT),
         (studies["gate"] != "", f"{Reason.BARRED} " + studies["gate"]),
         (bool(standing.breach), Reason.SUSPENDED),
         (held, Reason.SHIFTED),
-        (cleared, Reason.SELECTED if by_batch else Reason.CERTIFIED),
-        (by_batch, Reason.NOT_SELECTED),
-        (threshold.isna(), Reason.NO_THRESHOLD),
     ]
     reason = np.select(
         [np.broadcast_to(applies, len(studies)) for applies, _ in reasons],
         [np.asarray(text, str) for _, text in reasons],
-        Reason.LOW_SCORE.value,
+        np.asarray(by_score, str),
     )
     decided = studies.assign(
         eligible=eligible,
-        threshold=np.nan if by_batch else threshold,
+        threshold=np.nan if by_batch else studies["stratum"].map(release.thresholds).astype(float),
         p_value=p_values,
         cleared=cleared,
-        passed=np.isin(reason, [Reason.SELECTED, Reason.CERTIFIED]),
+        passed=cleared & (reason == by_score),
         reason=reason,
     )
     return decided, next(filter(None, shifts), None)
 
 
-def _calibration(release: Release) -> pd.DataFrame:
-    """Each patient's first studies. A release of format 1 keeps the later ones too."""
-    known = release.calibration
-    return known[earlier_studies(pd.factorize(known["patient"])[0]) < release.most_studies]
-
-
-def _select(studies: pd.DataFrame, release: Release) -> tuple[np.ndarray, np.ndarray]:
-    known = _calibration(release)
-    selection = select(
-        known["score"],
-        known["aligned"],
-        studies["score"],
-        release.settings.alpha,
-        known["patient"],
-        calibration_strata=known["stratum"],
-        strata=studies["stratum"],
-    )
-    return selection.p_values, selection.selected
-
-
 def _shifts(studies: pd.DataFrame, release: Release, standing: Standing) -> list[Shift | None]:
     """Unfamiliar images are left out on both sides: they are barred whatever the others score."""
-    known, recent = _calibration(release), standing.recent
-    known = known[known["familiar"]]
+    known, recent = release.calibration, standing.recent
+    known = known[known["familiar"] & release.selector.counted_]
     stream = Scores(
         np.concatenate([recent.values, studies["score"]]),
         np.concatenate([recent.patients, studies["patient"]]),

@@ -1,26 +1,20 @@
-"""Run a release's models on studies. Each model is loaded when it is first needed."""
+"""Run a release's models on studies, by the jobs that the stages run. Each loads when needed."""
 
-import math
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from calibrant.alignment.criterion import Reading
-from calibrant.alignment.drafts import Samples
-from calibrant.conditions import CONDITIONS
+from calibrant.alignment.evidence import SAMPLE_COLUMNS
+from calibrant.annotators import Labelling, take_labels
+from calibrant.criteria import Texts
 from calibrant.errors import InputError
-from calibrant.live.release import GENERATOR, LABELER, NLI, SAMPLE_COLUMNS, Machine, Release
-from calibrant.models.labeler import Labeler
-from calibrant.models.nli import NliModel, distinct_pairs, logit_matrix
+from calibrant.generators import Draw, Drawing, Input
+from calibrant.live.image_gate import pictures
+from calibrant.live.release import LABELER, NLI, Machine, Release
 from calibrant.models.sampling.settings import Sampling
-from calibrant.models.text.batches import normalise
-from calibrant.models.vit_gpt2.generator import ReportGenerator
-from calibrant.progress import progress
-
-_STUDIES_AT_ONCE = 256
+from calibrant.shards.job import InMemory
 
 
 class Models:
@@ -28,121 +22,63 @@ class Models:
         self.release = release
         self.machine = machine
         self._where = machine.device, release.settings.precision
-        self._known_pairs: dict[tuple[str, str], np.ndarray] = {}
-
-    @cached_property
-    def generator(self) -> ReportGenerator:
-        return ReportGenerator.from_pretrained(self.release.folder / GENERATOR, *self._where)
-
-    @cached_property
-    def labeler(self) -> Labeler:
-        checkpoint = self.release.settings.checkpoint
-        if checkpoint and not Path(checkpoint).expanduser().exists():
-            checkpoint = self.machine.checkpoint or checkpoint
-        return Labeler.load(self.release.folder / LABELER, checkpoint, *self._where)
-
-    @cached_property
-    def nli(self) -> NliModel:
-        folder, mend = self.release.folder / NLI, self.release.mends_nli_pairs
-        return NliModel.load(folder, *self._where, mend_pairs=mend)
+        self._run = InMemory()
 
     def assess(self, studies: pd.DataFrame) -> pd.DataFrame:
         """From `pixels`, or from SAMPLE_COLUMNS for a team's own generator, to all the evidence.
 
         That is SAMPLE_COLUMNS, `embedding`, `labels` and `logits`, flat; the draft's `sample`,
-        `draft`, `gate` and conditions; and `strangeness`, `familiar`, `stratum` and `score`.
+        `draft`, `gate` and labels; and `strangeness`, `familiar`, `stratum` and `score`.
         """
-        self._known_pairs.clear()
-        starts = range(0, len(studies), _STUDIES_AT_ONCE)
-        pieces = (studies.iloc[start : start + _STUDIES_AT_ONCE] for start in starts)
-        assessed = progress(map(self._assess, pieces), "pieces drafted", len(starts))
-        return pd.concat(assessed).set_index(studies.index)
-
-    def _assess(self, studies: pd.DataFrame) -> pd.DataFrame:
-        if self.release.settings.sampling:
-            drawn = self.draw(studies["pixels"])
-            drawn["strangeness"] = self.release.gate.strangeness(pictures(studies["pixels"]))
-        else:
-            drawn = studies[SAMPLE_COLUMNS].reset_index(drop=True)
-            drawn = drawn.assign(embedding=None, strangeness=0.0)
+        release, drawn = self.release, self.draw(studies)
         drawn["labels"] = list(self.label(drawn["texts"]))
-        drawn["logits"] = self.compare(drawn["texts"]) if self.release.has_nli else None
-        drawn = drawn.join(score(self.release, drawn))
-        drawn["stratum"] = self.release.settings.strata(drawn[list(CONDITIONS)].to_numpy())
-        return bar_unfamiliar(drawn)
+        drawn["logits"] = self.compare(drawn["texts"].tolist()) if release.has_nli else None
+        return release.gated(drawn.join(release.scorer.score_samples(drawn)), studies["pixels"])
 
-    def judge(self, drafts: Reading, outcomes: pd.DataFrame) -> np.ndarray:
-        """Whether drafts are aligned: by `verdict` or `report`, as calibrated."""
-        by_verdict = self.release.settings.has_verdicts
-        lacking = outcomes["verdict"].isna() if by_verdict else outcomes["report"] == ""
-        if lacking.any():
+    def judge(self, drafts: pd.DataFrame, outcomes: pd.DataFrame) -> np.ndarray:
+        """Whether each `draft` is aligned: by `verdict` or by `report`, as at calibration."""
+        criterion, columns = self.release.criterion, list(self.release.annotator.columns)
+        if lacking := (~self.release.can_judge(outcomes)).sum():
+            need = {"verdict": "a verdict in a column named aligned", "report": "its report"}
             raise InputError(
-                f"{lacking.sum():,} studies can't be judged as those of calibration were: each "
-                f"needs {'a verdict in a column named aligned' if by_verdict else 'its report'}."
+                f"{lacking:,} studies can't be judged as those of calibration were: each needs "
+                f"{need[criterion.needs]}."
             )
-        if by_verdict:
-            return outcomes["verdict"].to_numpy(bool)
-        reports = outcomes["report"].tolist()
-        references = Reading.of(reports, self.labeler.label(reports).classes)
-        return self.release.scorer.drafting.criterion.aligned(drafts, references)
+        read = Texts.of(drafts["draft"], drafts[columns].to_numpy(np.int8))
+        reports = outcomes["report"].to_numpy(object)
+        if criterion.needs == "verdict":
+            references = Texts(reports, 0 * read.labels, outcomes["verdict"].to_numpy(bool))
+        else:
+            references = Texts(reports, self.label([[report] for report in reports]))
+        return criterion.aligned(read, references)
 
-    def draw(self, pixels: Iterable[bytes]) -> pd.DataFrame:
+    def draw(self, studies: pd.DataFrame) -> pd.DataFrame:
+        """SAMPLE_COLUMNS and `embedding`."""
+        if self.release.takes_images:
+            inputs = [Input(picture) for picture in pictures(studies["pixels"])]
+        else:
+            inputs = [Input(samples=Draw(*row)) for row in studies[SAMPLE_COLUMNS].to_numpy()]
         sampling = Sampling(**self.release.settings.sampling or {})
-        rows = [
-            (
-                [sample.text for sample in result.samples],
-                [sample.log_likelihood for sample in result.samples],
-                [len(sample.tokens) for sample in result.samples],
-                [sample.finished for sample in result.samples],
-                np.hstack([result.embedding, result.spread])
-                if self.release.sees_spread
-                else result.embedding,
-            )
-            for result in self.generator.generate(pictures(pixels), sampling)
-        ]
-        return pd.DataFrame(rows, columns=[*SAMPLE_COLUMNS, "embedding"])
+        job = Drawing(self.release.generator, sampling, *self._where)
+        columns = [*SAMPLE_COLUMNS, "embedding"]
+        draws = job.draws(lambda: inputs, self._run)
+        rows = [[getattr(draw, column) for column in columns] for draw in draws]
+        return pd.DataFrame(rows, studies.index, columns)
 
     def label(self, studies: Sequence[Sequence[str]] | pd.Series) -> np.ndarray:
-        """(n, M * 14) class codes."""
-        classes = self.labeler.label(text for texts in studies for text in texts).classes
+        """(n, M * k) class codes."""
+        checkpoint = self.release.settings.checkpoint
+        if checkpoint and not Path(checkpoint).expanduser().exists():
+            checkpoint = self.machine.checkpoint or checkpoint
+        weights = Path(checkpoint) if checkpoint else None
+        job = Labelling(self.release.folder / LABELER, weights, *self._where)
+        texts = [text for some in studies for text in some]
+        classes, _ = take_labels(job.labels(lambda: texts, self._run), len(texts))
         return classes.reshape(len(studies), -1)
 
-    def compare(self, studies: Iterable[Sequence[str]]) -> list[np.ndarray]:
-        """M * M * 3 logits for each study. A pair that studies share is scored once."""
-        tidy, known = [[normalise(text) for text in texts] for texts in studies], self._known_pairs
-        pairs = [distinct_pairs(texts) for texts in tidy]
-        new = list(dict.fromkeys(pair for some in pairs for pair in some if pair not in known))
-        known.update(zip(new, self.nli.logits(new), strict=True))
-        return [
-            logit_matrix(texts, np.reshape([known[pair] for pair in some], (-1, 3))).ravel()
-            for texts, some in zip(tidy, pairs, strict=True)
-        ]
+    def compare(self, studies: Sequence[Sequence[str]]) -> list[np.ndarray]:
+        """M * M * 3 logits for each study."""
+        from calibrant.alignment.entailment import Comparing
 
-
-def score(release: Release, evidence: pd.DataFrame) -> pd.DataFrame:
-    """Each study's draft, gate, labels and score, from what the networks gave."""
-
-    def stacked(column: str, *shape: int) -> np.ndarray:
-        return np.stack(evidence[column].tolist()).reshape(len(evidence), *shape)
-
-    size = release.settings.n_samples
-    samples = Samples(
-        [list(texts) for texts in evidence["texts"]],
-        stacked("log_likelihoods", size).astype(np.float64),
-        stacked("n_tokens", size),
-        stacked("finished", size),
-        stacked("labels", size, len(CONDITIONS)),
-        stacked("logits", size, size, 3) if release.has_nli else None,
-    )
-    embeddings = stacked("embedding", -1) if release.settings.sampling else None
-    return release.scorer.score_samples(samples, embeddings)
-
-
-def bar_unfamiliar(studies: pd.DataFrame) -> pd.DataFrame:
-    """The image gate acts on the score, alike for calibration and for new studies."""
-    familiar = studies["strangeness"] <= 1
-    return studies.assign(familiar=familiar, score=studies["score"].where(familiar, -np.inf))
-
-
-def pictures(pixels: Iterable[bytes]) -> Iterable[np.ndarray]:
-    return (np.frombuffer(one, np.uint8).reshape(math.isqrt(len(one)), -1) for one in pixels)
+        job = Comparing(self.release.folder / NLI, *self._where, self.release.mends_nli_pairs)
+        return [logits.ravel() for logits, _ in job.logits(lambda: studies, self._run)]

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from calibrant.conditions import CONDITIONS
 from calibrant.io.artifacts import write_parquet
 from calibrant.io.tables.write import write_table
 from calibrant.live import ledger
@@ -20,7 +19,8 @@ from calibrant.live.intake.arrivals import Intake
 from calibrant.live.intake.images import image_arrivals
 from calibrant.live.intake.inbox import Inbox
 from calibrant.live.intake.samples import sample_arrivals
-from calibrant.live.release import SAMPLE_COLUMNS, Machine, Release
+from calibrant.live.release import Machine, Release
+from calibrant.alignment.evidence import SAMPLE_COLUMNS
 from calibrant.live.rules import decide, standing_of
 from calibrant.live.trained import were_trained_on
 from calibrant.report.triage import decision_table, save_page
@@ -32,7 +32,7 @@ _INPUTS = ["study_id", "pixels", *SAMPLE_COLUMNS, "labels"]
 _DECISIONS = [
     *("study_id", "given_id", "sent_as", "content", "file", "accession", "patient_id", "patient"),
     *("date", "day", "release", "decided_at", "passed", "reason", "eligible", "familiar"),
-    *("cleared", "stratum", "score", "threshold", "p_value", "sample", "draft", *CONDITIONS),
+    *("cleared", "stratum", "score", "threshold", "p_value", "sample", "draft"),
 ]
 _UNDRAFTED = {"sample": -1, "draft": "", "gate": "", "stratum": "", "familiar": True}
 
@@ -60,7 +60,7 @@ class Triage:
         settings, intake = self.release.settings, Intake(self.index)
         arrivals = (
             image_arrivals(inbox, intake, self.release.read_image, self.release.bars_dicom)
-            if settings.sampling
+            if self.release.takes_images
             else sample_arrivals(inbox, intake, settings.n_samples, settings.has_likelihoods)
         )
         for studies in intake.batches(arrivals):
@@ -87,7 +87,7 @@ class Triage:
         given = studies.reindex(columns=["pixels", *SAMPLE_COLUMNS])
         drafted = given[given.notna().any(axis=1)]
         assessed = models.assess(drafted) if len(drafted) else drafted.drop(columns="pixels")
-        blanks = {**_UNDRAFTED, **dict.fromkeys(CONDITIONS, 0)}
+        blanks = {**_UNDRAFTED, **dict.fromkeys(self.release.annotator.columns, 0)}
         assessed = assessed.reindex(
             studies.index, columns=[*blanks, *SAMPLE_COLUMNS, "labels", "score"]
         )
@@ -103,16 +103,17 @@ class Triage:
         name, record = self.release.name, self.index.ledger
         begun = {name: ledger.Hold(str(shift), record.next_number())} if shift else {}
         why = record.breach(name) or record.shift(name) or (shift and f"{shift} {ledger.WAYS_OUT}")
+        labels = self.release.annotator.columns
         now = datetime.datetime.now(datetime.UTC)
         decided = decided.assign(
             release=self.release.name,
             decided_at=now.isoformat(timespec="seconds"),
             date=decided["day"],
             day=decided["day"].replace("", f"{now:%Y-%m-%d}"),
-        ).astype(dict.fromkeys(CONDITIONS, np.int8))
+        ).astype(dict.fromkeys(labels, np.int8))
         inputs = decided[_INPUTS].astype(object)
         with record.adding(ledger.TRIAGE) as folder:
-            write_parquet(decided[_DECISIONS], folder / ledger.DECISIONS)
+            write_parquet(decided[[*_DECISIONS, *labels]], folder / ledger.DECISIONS)
             write_parquet(inputs.where(inputs.notna(), None), folder / ledger.INPUTS)
             write_table(decision_table(decided), folder / ledger.TABLE)
             save_page(decided, self.release, [str(why)] if why else [], folder / ledger.PAGE)

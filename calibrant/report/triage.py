@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from calibrant.alignment.criterion import reported
 from calibrant.conditions import CONDITIONS, UNCERTAIN
+from calibrant.criteria.findings import reported
 from calibrant.live.release import Release
 from calibrant.report.page import TEMPLATES
 

@@ -1,7 +1,9 @@
-"""What the shard runner needs from a computation."""
+"""A computation as a job, which runs the same way in memory and with a resume store."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
+from calibrant.progress import progress
 from importlib.metadata import version
 from typing import Any, Protocol
 
@@ -23,6 +25,32 @@ class Job(Protocol):
 
     def load(self) -> Work:
         """Load the model, and return the function from a shard's items to their results."""
+
+
+# Gives a job's result for each item, in order. It takes a function that lists the items, as often
+# as it is asked, and one that hashes an item. Items with equal hashes are computed once.
+Runner = Callable[[Job, Callable[[], Iterable[Any]], Callable[[Any], bytes]], Iterator[bytes]]
+_ITEMS_AT_ONCE = 1024
+
+
+class InMemory:
+    """A runner for a few thousand studies, which keeps each job's model loaded."""
+
+    def __init__(self) -> None:
+        self._loaded: dict[str, Work] = {}
+
+    def __call__(
+        self, job: Job, items: Callable[[], Iterable[Any]], key: Callable[[Any], bytes]
+    ) -> Iterator[bytes]:
+        keyed = [(key(item), item) for item in items()]
+        distinct, results = dict(keyed), []
+        if distinct and repr(job) not in self._loaded:
+            self._loaded[repr(job)] = job.load()
+        waiting, count = iter(distinct.values()), -(-len(distinct) // _ITEMS_AT_ONCE)
+        for _ in progress(range(count), type(job).__name__.lower(), count):
+            results += self._loaded[repr(job)](list(islice(waiting, _ITEMS_AT_ONCE)))
+        by_key = dict(zip(distinct, results, strict=True))
+        return (by_key[hashed] for hashed, _ in keyed)
 
 
 def job_identity(settings: Mapping[str, object], module: str, *libraries: str) -> str:

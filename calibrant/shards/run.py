@@ -8,9 +8,9 @@ from typing import Any, Protocol
 
 from calibrant.io.hashes import content_key
 from calibrant.progress import log, progress
-from calibrant.shards.job import Job, Shard
+from calibrant.shards.job import Job, Runner, Shard
+from calibrant.shards.ray import run_on_ray
 from calibrant.shards.store import open_store
-from calibrant.shards.workers import run_on_ray
 
 
 class Items(Protocol):
@@ -58,6 +58,13 @@ def compute(
                 for positions, results in progress(finished, f"{store.name} shards", count):
                     stored.save(positions, results)
         yield from stored.results()
+
+
+def resuming(store: Path, shard_size: int, ray: str | None = None) -> Runner:
+    """A runner for a whole cohort, in flat memory."""
+    return lambda job, items, key: compute(
+        job, Stream(items()), map(key, items()), store, shard_size, ray
+    )
 
 
 def _run_here(job: Job, shards: Iterable[Shard]) -> Generator[Shard, None, None]:

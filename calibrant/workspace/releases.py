@@ -6,12 +6,12 @@ import shutil
 from dataclasses import asdict
 from pathlib import Path
 
-from calibrant.alignment.stored import has_verdicts
 from calibrant.errors import InputError
 from calibrant.io.atomic import publish, staging
 from calibrant.live.index import Index
 from calibrant.live.ledger import number
 from calibrant.live.release import Machine, Release, Settings, digest
+from calibrant.tasks.outputs import has_verdicts
 from calibrant.tasks.settings import Params
 from calibrant.tasks.settings.file import PARAMS, load_params, read_yaml
 from calibrant.workspace.ledger import LEDGER

@@ -1,6 +1,8 @@
 """The schema of params.yaml. A stage depends on a part only if that supplies defaults."""
 
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
+from calibrant import kinds
 
 from pydantic import model_validator
 
@@ -25,14 +27,54 @@ class Params(
     @model_validator(mode="after")
     def _know_whom_the_model_saw(self) -> Self:
         known = self.holdout.trained_patients or self.holdout.no_patient_seen
-        if (self.generate.samples or self.finetune.generator) and not known:
-            setting = "generate.samples" if self.generate.samples else "finetune.generator"
+        if (setting := self.outside_generator) and not known:
             raise ValueError(
                 f"{setting} is from a model trained elsewhere, and calibrating on patients that it "
                 "saw voids the guarantee. Set holdout.trained_patients to a table of them, or "
                 "holdout.no_patient_seen to true if it can have seen none of this cohort's"
             )
         return self
+
+    @model_validator(mode="after")
+    def _kinds_exist(self) -> Self:
+        if self.generate.model and self.generate.samples:
+            raise ValueError("generate.model and generate.samples each name a generator: keep one")
+        for key, package, spec in (
+            ("generate.model", "calibrant.generators", self.generate.model),
+            ("criterion.rule", "calibrant.criteria", self.criterion.rule),
+        ):
+            try:
+                _ = spec is None or kinds.build(package, spec)
+            except ValueError as error:
+                raise ValueError(f"{key}: {error}") from None
+        return self
+
+    @property
+    def outside_generator(self) -> str | None:
+        """The setting that names a generator which was trained elsewhere, if any does."""
+        given = {
+            "generate.samples": self.generate.samples,
+            "generate.model": self.generate.model,
+            "finetune.generator": self.finetune.generator,
+        }
+        return next((key for key, value in given.items() if value), None)
+
+    @property
+    def generator_spec(self) -> kinds.Spec:
+        if self.generate.samples:
+            return {"kind": "table"}
+        # Absolute, for other processes.
+        fine_tuned = {"kind": "vit_gpt2", "weights": str(Path("data/finetune").absolute())}
+        return self.generate.model or fine_tuned
+
+    @property
+    def criterion_spec(self) -> kinds.Spec:
+        findings = {"kind": "findings", **self.criterion.model_dump(exclude={"rule"})}
+        return self.criterion.rule or findings
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        return self.generate.model_dump(exclude={"samples", "model"}) | {"seed": self.seed}
 
     @property
     def nli_model(self) -> str | None:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
-from calibrant.tasks.settings.base import Group
+from calibrant.tasks.settings.base import Group, Spec
 
 Name = Annotated[str, Field(min_length=1)]
 
@@ -55,6 +55,7 @@ class Finetune(Group):
 
 class Generate(Group):
     samples: Name | None
+    model: Spec | None
     n_samples: Annotated[int, Field(ge=2, le=100)]
     temperature: Annotated[float, Field(gt=0, le=10)]
     top_k: Annotated[int, Field(ge=1)] | None

@@ -4,13 +4,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from calibrant.tasks.settings.base import Group
+from calibrant.tasks.settings.base import Group, Spec
 
 Level = Annotated[float, Field(gt=0, lt=1)]
 Family = Literal["uncertainty", "likelihood", "labels", "conditions", "image"]
 
 
 class Criterion(Group):
+    rule: Spec | None
     min_agreement: Annotated[int, Field(ge=0, le=14)]
     miss_no_pathology: bool
     invent_no_pathology: bool

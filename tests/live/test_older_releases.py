@@ -14,8 +14,8 @@ import pytest
 import torch
 import transformers
 
-from calibrant.alignment.criterion import Criterion, Reading
 from calibrant.conditions import CONDITIONS
+from calibrant.criteria.findings import Criterion, Reading
 from calibrant.io.artifacts import read_parquet
 from calibrant.live import ledger, scoring
 from calibrant.live.intake import inbox

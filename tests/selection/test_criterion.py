@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from calibrant.alignment.criterion import NORMAL_REPORT, PAPER, Criterion, Reading, abnormal
-from calibrant.alignment.sides import LEFT, RIGHT, sides_of
 from calibrant.conditions import CONDITIONS, NEGATIVE, PATHOLOGIES, POSITIVE, UNCERTAIN
+from calibrant.conditions.sides import LEFT, RIGHT, sides_of
+from calibrant.criteria.findings import NORMAL_REPORT, PAPER, Criterion, Reading, abnormal
 
 NORMAL = {"No Finding": POSITIVE}
 EFFUSION, PNEUMOTHORAX = "Pleural Effusion", "Pneumothorax"

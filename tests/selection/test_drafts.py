@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calibrant.alignment.criterion import Criterion
 from calibrant.alignment.drafts import Drafting, Samples
 from calibrant.alignment.phrasing import Phrasing
 from calibrant.cohorts.demo.population import Population, visits
 from calibrant.cohorts.demo.wording import compose
 from calibrant.conditions import CONDITIONS
+from calibrant.criteria.findings import Criterion
 
 CONSENSUS = Drafting("consensus", 0.6, Criterion())
 SALAD = "Effusion no the is size or. Clear there heart a lungs pleural are."

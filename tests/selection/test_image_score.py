@@ -3,8 +3,8 @@ import pytest
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler
 
-from calibrant.alignment import image_score
-from calibrant.alignment.image_score import ImageScore, targets
+from calibrant.alignment import probe as image_score
+from calibrant.alignment.probe import ImageScore, targets
 
 
 @pytest.mark.parametrize(("studies", "width"), [(80, 10), (30, 100)])

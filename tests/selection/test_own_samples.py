@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from calibrant.alignment.own_samples import import_samples, refuse_copied_references
+from calibrant.generators.table import import_samples, refuse_copied_references
 from calibrant.io.artifacts import read_parquet
 
 TABLE = pd.DataFrame(

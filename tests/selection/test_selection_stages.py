@@ -7,13 +7,13 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from calibrant import select
-from calibrant.alignment import stored
-from calibrant.alignment.criterion import Criterion
 from calibrant.alignment.scorer import Scorer
 from calibrant.alignment.splits import Shares
 from calibrant.alignment.study import Design, Recipe, draw_split, run_study, summarise
 from calibrant.conditions import CONDITIONS
+from calibrant.criteria.findings import Criterion
 from calibrant.io.artifacts import read_json, read_parquet, write_parquet
+from calibrant.tasks import outputs as stored
 
 PAPER = {
     "criterion": {"miss_no_pathology": False, "invent_no_pathology": False, "min_agreement": 12},

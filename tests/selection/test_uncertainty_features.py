@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from rouge_score.tokenize import tokenize
 
 from calibrant import uncertainty_features
-from calibrant.alignment.gates import gate
+from calibrant.alignment.drafts import gate
 from calibrant.alignment.lexical import ascii_words, words
-from calibrant.alignment.own_drafts import select_drafts
+from calibrant.alignment.selector import select_drafts
 from calibrant.alignment.splits import half_of_patients
 
 VOCABULARY = ["no", "Effusion,", "left", "lung.", "T8", "is\nclear", "5-mm", ""]

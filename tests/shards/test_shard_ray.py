@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 from calibrant.errors import InputError
+from calibrant.shards.ray import plan_workers
 from calibrant.shards.run import compute
-from calibrant.shards.workers import plan_workers
 
 pytest.importorskip("ray")
 
@@ -132,7 +132,7 @@ def test_a_malformed_address_is_explained(tmp_path, address):
 
 
 STANDING_CLUSTER = """
-from calibrant.shards.cluster import connect
+from calibrant.shards.ray import connect
 with connect("local") as ray:
     print(ray.get_runtime_context().gcs_address, flush=True)
     input()

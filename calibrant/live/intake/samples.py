@@ -5,9 +5,9 @@ from typing import Any, cast
 
 import pandas as pd
 
-from calibrant.alignment.own_samples import STUDY, TEXT, read_samples
 from calibrant.cohorts.patients import study_keys
 from calibrant.errors import InputError
+from calibrant.generators.table import STUDY, TEXT, read_samples
 from calibrant.io.tables.columns import refuse_cells, require_column, table_name
 from calibrant.live.intake.arrivals import Arrival, Intake, keys_of
 from calibrant.live.intake.inbox import Entry, Inbox

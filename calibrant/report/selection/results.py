@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+from calibrant.criteria import Criterion, Texts
 
-from calibrant.alignment.criterion import Criterion, Reading
 from calibrant.alignment.study import NORMAL_DRAFT, THRESHOLD
 from calibrant.conditions import PATHOLOGIES
-from calibrant.report.draft_quality import NOT_MEASURED, by_condition
+from calibrant.report.selection.quality import NOT_MEASURED, by_condition
 
 
 @dataclass(frozen=True)
@@ -18,8 +18,8 @@ class Results:
     by_finding: bool
     generated: bool  # the cohort is the demo's
     decisions: pd.DataFrame  # a row for each test study
-    drafts: Reading  # of those studies
-    references: Reading
+    drafts: Texts  # of those studies
+    references: Texts
     curves: pd.DataFrame
     splits: int
     certificate: dict[str, Any]
@@ -63,11 +63,9 @@ class Results:
 
     def guarantee(self) -> list[str]:
         scope = "normal drafts passed, and among abnormal ones," if self.by_finding else "passed"
-        meaning = f"A draft is aligned if {self.criterion}, as the labeler reads them."
-        if people := self.metrics["label"].get("references_by_people"):
+        meaning = f"A draft is aligned if {self.criterion}."
+        if (people := self.metrics["label"].get("references_by_people")) and not self._by_verdicts:
             meaning += f" For {people:,} references, people's labels count instead."
-        if self._by_verdicts:
-            meaning = "A draft is aligned if the supplied verdict says so."
         subgroups = "any one condition" if self.by_finding else "abnormal drafts or any condition"
         return [
             f"Guaranteed: on average over calibration sets and batches, the share of misaligned "
@@ -109,7 +107,7 @@ class Results:
 
     @property
     def _by_verdicts(self) -> bool:
-        return self.metrics["fit"]["judged_by"] == "verdicts"
+        return self.criterion.needs == "verdict"
 
     def _by_stratum(self, passed: pd.DataFrame) -> list[str]:
         if not self.by_finding or passed.empty:
@@ -181,10 +179,8 @@ class Results:
         if self._by_verdicts:
             return []
         sentences = []
-        if not self.criterion.two_sided:
-            sentences.append(
-                "This criterion forgives missed or invented findings, so it can't be released."
-            )
+        if errors := self.criterion.forgives():
+            sentences.append(f"This criterion forgives {errors}, so it can't be released.")
         undetected = self.metrics["label"].get("undetected", [])
         if blind := [name for name in undetected if name in PATHOLOGIES]:
             errors = "a draft that invents one goes" if self._all_by_people else "such errors go"

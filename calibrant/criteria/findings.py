@@ -1,12 +1,13 @@
-"""When a draft counts as aligned with its reference, judged by their findings."""
+"""A draft must report the findings of its reference: by default just those, on the same sides."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Literal
+from calibrant.annotators import CHEST
+from calibrant.criteria import Texts
 
 import numpy as np
 
-from calibrant.alignment.sides import sides_of
 from calibrant.conditions import (
     CONDITIONS,
     NOT_MENTIONED,
@@ -14,6 +15,7 @@ from calibrant.conditions import (
     POSITIVE,
     reported,
 )
+from calibrant.conditions.sides import sides_of
 
 # CheXpert's hierarchy (Irvin et al., 2019): each of these is a vaguer name for the others.
 PARENTS = {
@@ -35,35 +37,33 @@ class Reading:
     sides: np.ndarray  # the bits of `sides.py`, 0 where none is stated
 
     @classmethod
-    def of(cls, texts: Iterable[str], labels: np.ndarray) -> "Reading":
-        """Texts in the order of the labels' leading axes, flattened."""
-        sides = np.array([sides_of(text) for text in texts], np.int8).reshape(labels.shape)
-        return cls(labels, sides * reported(labels))
+    def of(cls, given: Texts) -> "Reading":
+        number = {text: at for at, text in enumerate(dict.fromkeys(given.texts))}
+        sides = np.array([sides_of(text) for text in number], np.int8).reshape(-1, len(CONDITIONS))
+        rows = [number[text] for text in given.texts]
+        return cls(given.labels, sides[rows] * reported(given.labels))
 
     def __getitem__(self, index: Any) -> "Reading":
         return Reading(self.labels[index], self.sides[index])
 
 
-NORMAL_REPORT = Reading(
-    np.array([POSITIVE if name == "No Finding" else NOT_MENTIONED for name in CONDITIONS], np.int8),
-    np.zeros(len(CONDITIONS), np.int8),
-)
-
-
 @dataclass(frozen=True)
-class Criterion:
-    """By default, a draft reports just the pathologies of its reference, on the same sides."""
-
+class Findings:
     min_agreement: int = 0
     miss_no_pathology: bool = True
     invent_no_pathology: bool = True
+    needs: ClassVar[Literal["report", "verdict"]] = "report"
 
-    @property
-    def two_sided(self) -> bool:
-        """Under any other rule, a draft that ignores the image gets credit."""
-        return self.miss_no_pathology and self.invent_no_pathology
+    def aligned(self, drafts: Texts, references: Texts) -> np.ndarray:
+        return self.match(Reading.of(drafts), Reading.of(references))
 
-    def aligned(self, drafts: Reading, references: Reading) -> np.ndarray:
+    def forgives(self) -> str:
+        """Under a one-sided rule, a draft that ignores the image gets credit."""
+        errors = {"missed": self.miss_no_pathology, "invented": self.invent_no_pathology}
+        forgiven = " and ".join(error for error, counts in errors.items() if not counts)
+        return forgiven and f"{forgiven} findings"
+
+    def match(self, drafts: Reading, references: Reading) -> np.ndarray:
         """Bool, (...). The leading axes broadcast."""
         agree = (drafts.labels == POSITIVE) == (references.labels == POSITIVE)
         faults = np.zeros(agree.shape, bool)
@@ -86,10 +86,12 @@ class Criterion:
                 self.invent_no_pathology
             ),
         }
-        return "it " + (", and ".join(rule for rule, holds in rules.items() if holds) or "exists")
+        kept = ", and ".join(rule for rule, holds in rules.items() if holds)
+        return f"it {kept or 'exists'}, as the labeler reads them"
 
 
-PAPER = Criterion(12, miss_no_pathology=False, invent_no_pathology=False)
+KIND = Findings
+PAPER = Findings(12, miss_no_pathology=False, invent_no_pathology=False)
 
 
 def missed(drafts: np.ndarray, references: np.ndarray) -> np.ndarray:
@@ -106,14 +108,6 @@ def misplaced(drafts: Reading, references: Reading) -> np.ndarray:
     allowed = _with_parents(references.sides)
     added = (allowed != 0) & (drafts.sides & ~allowed != 0)
     return added | ((drafts.sides != 0) & (references.sides & ~drafts.sides != 0))
-
-
-def abnormal(labels: np.ndarray) -> np.ndarray:
-    return np.asarray(reported(labels)[..., : len(PATHOLOGIES)].any(axis=-1))
-
-
-def finding(labels: np.ndarray) -> np.ndarray:
-    return np.where(abnormal(labels), "abnormal", "normal")
 
 
 def _with_parents(bits: np.ndarray) -> np.ndarray:

@@ -4,9 +4,10 @@ import pandas as pd
 
 from calibrant.alignment.predictors import PREDICTORS
 from calibrant.alignment.study import BASELINE, NORMAL_DRAFT, THRESHOLD
-from calibrant.report import draft_quality, selection_figures
 from calibrant.report.page import Page
-from calibrant.report.selection_results import Results
+from calibrant.report.selection import figures as selection_figures
+from calibrant.report.selection import quality as draft_quality
+from calibrant.report.selection.results import Results
 
 _FIXED = "Aligned, fixed normal draft"
 

@@ -1,4 +1,4 @@
-"""Take a team's own table of samples in place of the generator's."""
+"""A table of the samples that a team's own model has drawn elsewhere."""
 
 import os
 from collections.abc import Iterable
@@ -6,6 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from dataclasses import dataclass
+from typing import ClassVar, Literal, cast
+from calibrant.generators import Draw, Sampler
+from calibrant.models.sampling.settings import Sampling
 
 from calibrant.errors import InputError
 from calibrant.io.artifacts import write_parquet
@@ -25,6 +29,21 @@ STUDY = ("study", "study_id")
 TEXT = ("text", "sample_text", "draft")  # Never "report": that is the reference.
 LOG_LIKELIHOOD = ("log_likelihood", "logprob", "log_probability")
 MAX_SAMPLES = 100  # NLI grows with its square
+
+
+@dataclass(frozen=True)
+class Table:
+    takes: ClassVar[Literal["images", "samples"]] = "samples"
+    weights: ClassVar[None] = None
+
+    def identity(self) -> str:
+        return "a table"
+
+    def load(self, sampling: Sampling, device: str, precision: str) -> Sampler:
+        return lambda inputs: [cast(Draw, one.samples) for one in inputs]
+
+
+KIND = Table
 
 
 def refuse_copied_references(samples: pd.DataFrame, studies: pd.DataFrame) -> None:

@@ -4,17 +4,10 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
+from calibrant.annotators import CHEST
+from calibrant.criteria import Criterion, Texts
+from calibrant.criteria.findings import PAPER, Reading, invented, misplaced, missed
 
-from calibrant.alignment.criterion import (
-    NORMAL_REPORT,
-    PAPER,
-    Criterion,
-    Reading,
-    abnormal,
-    invented,
-    misplaced,
-    missed,
-)
 from calibrant.alignment.lexical import rouge_l, words
 from calibrant.conditions import PATHOLOGIES, POSITIVE, reported
 from calibrant.conformal.selection.summary import outcome
@@ -41,7 +34,7 @@ def by_finding(decisions: pd.DataFrame) -> pd.DataFrame:
 
 
 def by_condition(
-    drafts: Reading, references: Reading, blind: Collection[str], by_people: bool
+    drafts: Texts, references: Texts, blind: Collection[str], by_people: bool
 ) -> pd.DataFrame:
     """Counts for each pathology. Of those that the labeler is `blind` to, only people's labels of
     the references can tell anything."""
@@ -50,7 +43,7 @@ def by_condition(
         "Missed": missed(drafts.labels, references.labels),
         "In the draft": reported(drafts.labels),
         "Invented": invented(drafts.labels, references.labels),
-        "On the wrong side": misplaced(drafts, references),
+        "On the wrong side": misplaced(Reading.of(drafts), Reading.of(references)),
     }
     sums = {name: found.sum(axis=0)[: len(PATHOLOGIES)] for name, found in counts.items()}
     table = pd.DataFrame(sums, pd.Index(PATHOLOGIES, name="Condition"), dtype=object)
@@ -59,15 +52,17 @@ def by_condition(
 
 
 def against_normal_report(
-    drafts: Reading, references: Reading, criterion: Criterion
+    drafts: Texts, references: Texts, criterion: Criterion
 ) -> pd.DataFrame:
     """The share aligned, for the drafts and for one "normal" report given to every study."""
-    ill = abnormal(references.labels)
-    rules = {PAPER: "the paper's 12 of 14", criterion: "this run's"}
+    ill, normal = CHEST.abnormal(references.labels), Texts.normal(CHEST.normal, len(drafts.texts))
+    rules: dict[Criterion, str] = {PAPER: "the paper's 12 of 14"}
+    if criterion.needs == "report":  # No verdict is about the fixed report.
+        rules[criterion] = "this run's"
     rows = []
     for rule, name in reversed(rules.items()):
-        for author, labels in (("The drafts", drafts), ("A fixed normal report", NORMAL_REPORT)):
-            aligned = pd.Series(rule.aligned(labels, references))
+        for author, texts in (("The drafts", drafts), ("A fixed normal report", normal)):
+            aligned = pd.Series(rule.aligned(texts, references))
             rows.append((author, name, aligned.mean(), aligned[ill].mean()))
     columns = ["Report", "Criterion", "Aligned, all studies", "Aligned, abnormal references"]
     return pd.DataFrame(rows, columns=columns)
