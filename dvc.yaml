@@ -60,6 +60,7 @@ stages:
       - compute.precision
       - finetune
       - generate.samples
+      - generate.model
       - ingest.image_size
     outs:
       - data/finetune
@@ -122,15 +123,17 @@ stages:
       - data/metrics/label.json
 
   embed:
-    desc: Embed the training patients' images, for the image score
+    desc: Embed the training patients' images, and teach the image score on them
     cmd: python -m calibrant.tasks embed
     deps:
       - data/identity/embed.json
       - data/finetune
       - data/holdout/training
     params:
+      - seed
       - compute.precision
       - generate.samples
+      - generate.model
     outs:
       - data/embed
 
@@ -163,6 +166,20 @@ stages:
     outs:
       - data/features
 
+  judge:
+    desc: Say whether each draft is aligned with its reference
+    cmd: python -m calibrant.tasks judge
+    deps:
+      - data/identity/judge.json
+      - data/holdout/rest.parquet
+      - data/generate
+      - data/label/references.parquet
+      - data/features
+    params:
+      - criterion
+    outs:
+      - data/judge
+
   split:
     desc: Assign patients to tuning, training, calibration and test
     cmd: python -m calibrant.tasks split
@@ -176,21 +193,17 @@ stages:
       - data/split
 
   fit:
-    desc: Judge the drafts, fit the predictor of alignment, and score every draft
+    desc: Fit the predictor of alignment, and score every draft
     cmd: python -m calibrant.tasks fit
     deps:
       - data/identity/fit.json
-      - data/holdout/training/studies.parquet
-      - data/embed
-      - data/holdout/rest.parquet
       - data/generate
-      - data/label/references.parquet
+      - data/embed
       - data/features
+      - data/judge
       - data/split
     params:
       - seed
-      - criterion
-      - features
       - fit
     outs:
       - data/fit
@@ -218,18 +231,16 @@ stages:
     cmd: python -m calibrant.tasks study
     deps:
       - data/identity/study.json
-      - data/holdout/training/studies.parquet
-      - data/embed
-      - data/holdout/rest.parquet
       - data/generate
-      - data/label/references.parquet
+      - data/embed
       - data/features
+      - data/judge
     params:
       - seed
-      - criterion
       - split
       - fit
       - select.strata
+      - select.break_ties
       - select.delta
       - study
     outs:
@@ -248,6 +259,7 @@ stages:
     deps:
       - data/identity/report.json
       - data/holdout/rest.parquet
+      - data/generate
       - data/label/references.parquet
       - data/features
       - data/fit

@@ -74,7 +74,7 @@ def main():
         for file in ("params.yaml", "dvc.yaml"):
             (folder / file).write_bytes((Path(__file__).parents[1] / file).read_bytes())
         write_inputs(folder / "data", args.studies, pd.read_csv(args.labels)["findings"].to_numpy())
-        for stage in ("features", "split", "fit", "select", "study", "report"):
+        for stage in ("features", "judge", "split", "fit", "select", "study", "report"):
             process = subprocess.Popen([sys.executable, "-m", "calibrant.tasks", stage], cwd=folder)
             _, status, usage = os.wait4(process.pid, 0)
             if status:

@@ -99,7 +99,9 @@ class Labelling:
 
     def load(self) -> Work:
         from calibrant.models.labeler import Labeler
+        from calibrant.models.runtime import limit_kernel_caches
 
+        limit_kernel_caches()
         labeler = Labeler.load(self.folder, self.checkpoint, self.device, self.precision)
         return lambda texts: [row.tobytes() for row in np.column_stack(labeler.label(texts))]
 

@@ -21,7 +21,9 @@ def build(package: str, spec: Mapping[str, Any]) -> Any:
     made = import_module(f"{package}.{kind}").KIND
     known = [field.name for field in fields(made)]
     if unknown := options.keys() - set(known):
-        raise InputError(f"{kind} has no option {min(unknown)}; it has: {', '.join(known) or 'none'}")
+        raise InputError(
+            f"{kind} has no option {min(unknown)}; it has: {', '.join(known) or 'none'}"
+        )
     try:
         return TypeAdapter(made).validate_python(options)
     except ValidationError as error:

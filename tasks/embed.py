@@ -25,7 +25,11 @@ FEWEST_STUDIES, MOST_STUDIES = 300, 20_000
 def run(params: Params) -> None:
     columns = ["study_id", "patient_id", "labelled", *CHEST.columns]
     studies = read_parquet(TRAINING / "studies.parquet", columns).query("labelled")
-    if "image" not in params.fit.features or params.generate.samples or len(studies) < FEWEST_STUDIES:
+    if (
+        "image" not in params.fit.features
+        or params.generate.samples
+        or len(studies) < FEWEST_STUDIES
+    ):
         write_json({"embeddings": "none: not needed, or too few labels"}, FOLDER / "skipped.json")
         return
     studies = studies[:: -(-len(studies) // MOST_STUDIES)]

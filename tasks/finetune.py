@@ -16,7 +16,7 @@ TRAINING_VERSION = 1  # Raise it when training gives other weights: only that re
 
 def run(params: Params) -> None:
     summary: dict[str, Any] = {}
-    if params.generate.samples:
+    if params.generate.samples or params.generate.model:
         write_json({"generator": "none: the samples are given"}, FOLDER / "skipped.json")
     elif params.finetune.generator:
         _adopt(params.finetune.generator, params.ingest.image_size)

@@ -1,17 +1,15 @@
 """Fit the predictor of alignment on the training patients, and score every draft."""
 
-from pathlib import Path
-
 from threadpoolctl import threadpool_limits
 
+from calibrant.alignment.image_score import Sight
 from calibrant.alignment.predictors import auc
 from calibrant.alignment.scorer import Inputs, Scorer, importance
 from calibrant.alignment.splits import SPLITS
 from calibrant.io.artifacts import read_parquet, write_json, write_metrics, write_parquet
-from calibrant.tasks.settings import Params
-from calibrant.alignment.image_score import Sight
 from calibrant.tasks import outputs
 from calibrant.tasks.outputs import DATA, by_study
+from calibrant.tasks.settings import Params
 
 
 def run(params: Params) -> None:

@@ -45,7 +45,10 @@ def run(params: Params) -> None:
         job = drawing(params, Sampling(**params.sampling))
         with open_images(Path("data/ingest"), study_ids) as images:
             draws = job.draws(lambda: map(Input, images), study_runner(params, "generate"))
-            metrics = {**write_draws(zip(study_ids, draws, strict=True)), "precision": job.precision}
+            metrics = {
+                **write_draws(zip(study_ids, draws, strict=True)),
+                "precision": job.precision,
+            }
     write_metrics(metrics, Path("data/metrics/generate.json"))
 
 

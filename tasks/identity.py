@@ -9,6 +9,7 @@ import os
 import platform
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -52,8 +53,8 @@ def write_identities(
     found = _describe(params, stages, sources.record_fingerprints(params, stages, ask_hub))
     for name, identity in found.items():
         if not (path := FOLDER / f"{name}.json").exists() or path.read_bytes() != encode(identity):
-            with replacing(path) as partial:
-                partial.write_bytes(encode(identity))
+            with replacing(path) as file:
+                file.write_bytes(encode(identity))
     return found
 
 
@@ -86,7 +87,8 @@ def _describe(
     memo, found = _Memo(), {}
     for name, stage in stages.items():
         identity: Identity = {"inputs": inputs.get(name, {})}
-        identity |= memo.get([stage.task, stage.groups], _code, stage)
+        kinds = _kinds(params, stage)
+        identity |= memo.get([stage.task, stage.groups, kinds], partial(_code, stage), kinds)
         # Training depends on the setting as written, so that other hardware never retrains.
         if "training_version" not in identity and runs_network(params, stage):
             identity["precision"] = _precision(params, memo)
@@ -95,13 +97,21 @@ def _describe(
     return found
 
 
-def _code(stage: Stage) -> Identity:
+def _kinds(params: Params, stage: Stage) -> list[str]:
+    """The modules of the generator and the criterion, which settings name and no task imports."""
+    generator = f"calibrant.generators.{params.generator_spec['kind']}"
+    criterion = f"calibrant.criteria.{params.criterion_spec['kind']}"
+    modules = {"generate": generator, "generate.model": generator, "criterion": criterion}
+    return [module for setting, module in modules.items() if setting in stage.settings]
+
+
+def _code(stage: Stage, kinds: list[str]) -> Identity:
     """Of the settings' schema, which every task imports whole, only the stage's groups count."""
     task = f"calibrant.tasks.{stage.task}"
     if version := constant(task, "TRAINING_VERSION"):
         return {"training_version": version}
     schemas = (Params.model_fields[group].annotation.__module__ for group in stage.groups)
-    return {"code": code_identity(task, *schemas, apart_from=Params.__module__)}
+    return {"code": code_identity(task, *kinds, *schemas, apart_from=Params.__module__)}
 
 
 def _precision(params: Params, memo: "_Memo") -> str:
@@ -141,5 +151,5 @@ class _Memo:
 
     def save(self) -> None:
         if self._new:
-            with suppress(OSError), replacing(_MEMO) as partial:
-                partial.write_text(json.dumps({self._stamp: self._saved | self._new}))
+            with suppress(OSError), replacing(_MEMO) as file:
+                file.write_text(json.dumps({self._stamp: self._saved | self._new}))

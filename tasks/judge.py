@@ -1,7 +1,5 @@
 """Judge each draft by its reference, and likewise one fixed normal draft."""
 
-import numpy as np
-
 from calibrant.criteria import Texts
 from calibrant.criteria.verdicts import Verdicts
 from calibrant.io.artifacts import write_parquet

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from calibrant.annotators import Labelling, take_labels
-from calibrant.cohorts.label_origin import read_label_table
+from calibrant.cohorts.labels import read_label_table
 from calibrant.conditions import CONDITIONS
 from calibrant.io.artifacts import (
     parquet_writer,
@@ -50,7 +50,10 @@ def run(params: Params) -> None:
     trusted = {"auto": table["by_people"], "table": True, "labeler": False}
     by_people = (table["labelled"] & trusted[params.labeler.references]).to_numpy()
     kept = table["study_id"].isin(sampled).to_numpy()
-    columns = [table["study_id"][kept].tolist(), *np.where(by_people[:, None], truth, whole)[kept].T]
+    columns = [
+        table["study_id"][kept].tolist(),
+        *np.where(by_people[:, None], truth, whole)[kept].T,
+    ]
     schema = pa.schema({"study_id": pa.string(), **_CLASSES})
     write_parquet(pa.table(columns, schema=schema), FOLDER / "references.parquet")
 

@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from calibrant.alignment.drafts import Drafting
-from calibrant.alignment.evidence import Evidence, Labelled, Samples
+from calibrant.alignment.evidence import SAMPLE_COLUMNS, Evidence, Labelled, Samples
 from calibrant.alignment.image_score import ImageScore
 from calibrant.annotators import Annotator
 from calibrant.criteria import Texts
@@ -55,6 +56,23 @@ def sample_batches(annotator: Annotator) -> Iterator[tuple[list[str], Samples]]:
                 _matrix(logits[0]["logits"]).reshape(-1, size, size, 3) if logits else None,
             ),
         )
+
+
+def read_samples(ids: pd.Series, annotator: Annotator) -> pd.DataFrame:
+    """What the networks made of a few studies, in a row for each, as triage has it."""
+
+    def rows(path: Path) -> pd.DataFrame:
+        table = pq.read_table(path, filters=[("study_id", "in", ids.tolist())])
+        return table.to_pandas().set_index("study_id").loc[ids]
+
+    samples = rows(SAMPLES)[["text", "log_likelihood", "n_tokens", "finished"]]
+    labels = rows(LABELS)[list(annotator.columns)].to_numpy(np.int8)
+    lists = samples.groupby("study_id", sort=False).agg(list).set_axis(SAMPLE_COLUMNS, axis=1)
+    return lists.reset_index().assign(
+        labels=list(labels.reshape(len(ids), -1)),
+        logits=rows(LOGITS)["logits"].tolist() if LOGITS.exists() else None,
+        embedding=list(read_embeddings(ids)),
+    )
 
 
 def read_drafting() -> Drafting:

@@ -1,20 +1,17 @@
 """Sum up the reports flow in one HTML file, and in a few sentences."""
 
 import json
-import pandas as pd
-from pathlib import Path
-from typing import Any
 
+import pandas as pd
+
+from calibrant.criteria.verdicts import Verdicts
 from calibrant.io.artifacts import read_json, read_parquet, write_metrics
 from calibrant.report.selection.page import selection_page
 from calibrant.report.selection.quality import label_f1, mean_rouge_l
 from calibrant.report.selection.results import Results
-from calibrant.tasks.settings import Params
-from calibrant.criteria import Texts
-from calibrant.criteria.findings import Reading
-from calibrant.criteria.verdicts import Verdicts
 from calibrant.tasks import outputs
 from calibrant.tasks.outputs import DATA
+from calibrant.tasks.settings import Params
 
 
 def run(params: Params) -> None:

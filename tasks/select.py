@@ -30,7 +30,7 @@ def run(params: Params) -> None:
 
 
 def _decide(scored: pd.DataFrame, params: Params) -> tuple[pd.DataFrame, dict[str, Any], list[str]]:
-    """The test studies with their decisions, the certificate, and why any stratum passed nothing."""
+    """The test studies' decisions, the certificate, and why any stratum passed nothing."""
     settings, share = params.select, Shares(**params.split.model_dump()).calibration
     calibrates = (scored["split"] == "calibration").to_numpy()
     refuse_shared_patients(scored["patient_id"].to_numpy(), calibrates)

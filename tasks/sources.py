@@ -56,17 +56,20 @@ def sources(params: Params) -> dict[str, Sources]:
         return {key: value for key, value in values.items() if isinstance(value, str)}
 
     generator = given("finetune.generator") or given("finetune.encoder", "finetune.decoder")
+    own = params.generate.model or {}
+    weights = {"generate.model.weights": own["weights"]} if own.get("weights") else {}
     bert = params.labeler.pretrained
     cohort = [] if params.ingest.is_demo else params.ingest.paths
     chexbert = params.labeler.weights == "chexbert" and not params.labeler.checkpoint
     return {
         "ingest": Sources(given("ingest.additions"), cohort=cohort),
         "holdout": Sources(given("holdout.trained_patients")),
-        "finetune": Sources(models={} if params.generate.samples else generator),
+        "finetune": Sources(models={} if params.generate.samples or own else generator),
         "labeler": Sources(
             given("labeler.checkpoint"), {"labeler.base": bert} if bert else {}, chexbert=chexbert
         ),
-        "generate": Sources(given("generate.samples")),
+        "generate": Sources(given("generate.samples"), weights),
+        "embed": Sources(models=weights),
         "label": Sources(given("labeler.checkpoint"), chexbert=chexbert),
         "nli": Sources(models=given("nli.model") if params.nli_model else {}),
         **{f"classifier@{name}": _of_training(name, run) for name, run in params.sets.runs.items()},

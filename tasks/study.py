@@ -1,14 +1,12 @@
 """FDR and power against alpha, over repeated patient-level splits."""
 
-from pathlib import Path
-
 from threadpoolctl import threadpool_limits
 
 from calibrant.alignment.splits import Shares
 from calibrant.alignment.study import Design, Method, run_study, summarise
 from calibrant.io.artifacts import write_parquet
-from calibrant.tasks.settings import Params
 from calibrant.tasks.outputs import DATA, read_drafting, read_image_score, read_labelled
+from calibrant.tasks.settings import Params
 
 
 def run(params: Params) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from calibrant.io.hashes import content_key, hash_model
 from calibrant.models.nli import NliModel, distinct_pairs, logit_matrix
+from calibrant.models.runtime import limit_kernel_caches
 from calibrant.models.text.batches import normalise
 from calibrant.shards.job import Runner, Work, job_identity
 
@@ -45,5 +46,6 @@ class Comparing:
         return job_identity(settings, __name__, "torch", "transformers", "tokenizers")
 
     def load(self) -> Work:
+        limit_kernel_caches()
         model = NliModel.load(self.folder, self.device, self.precision, mend_pairs=self.mend_pairs)
         return lambda pairs: [row.tobytes() for row in np.column_stack(model.score(pairs))]

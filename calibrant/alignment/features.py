@@ -1,7 +1,6 @@
 """The uncertainty features, for any model's sampled texts."""
 
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np

@@ -7,7 +7,6 @@ import numpy as np
 
 from calibrant.alignment.evidence import Evidence, Labelled
 from calibrant.alignment.predictors import folds
-from calibrant.conditions import CONDITIONS, reported
 
 RIDGES = (0.01, 0.1, 0.3, 1.0, 3.0, 10.0)  # per row, on standardised embeddings
 NORMAL = slice(-1, None)  # of an annotator's targets, the one for no pathology

@@ -13,7 +13,7 @@ from calibrant.alignment.evidence import Evidence, Labelled
 from calibrant.alignment.image_score import ImageScore, Sight
 from calibrant.alignment.predictors import Logistic
 from calibrant.alignment.uncertainty import Columns
-from calibrant.conditions import PATHOLOGIES, reported
+from calibrant.conditions import reported
 
 MATCH, NORMAL_IMAGE = "Chance that the findings match", "Normal draft on a normal image"
 COUNTS = ("Chance of a missed finding", "Expected wrong labels", "Expected false findings")

@@ -1,7 +1,7 @@
 """All that is learned before calibration: tuned settings, the probe and the predictor."""
 
 from collections.abc import Collection
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,6 @@ from calibrant.alignment.phrasing import Phrasing
 from calibrant.alignment.predictors import Predictor, auc, fit_predictor, predictor_from_json
 from calibrant.alignment.probe import COUNTS, NORMAL_IMAGE, Probe
 from calibrant.alignment.uncertainty import feature_of
-from calibrant.criteria.findings import Criterion
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_versioned, write_json
 

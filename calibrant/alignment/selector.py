@@ -15,10 +15,10 @@ from calibrant.alignment.gates import MAX_REPETITION, gate
 from calibrant.alignment.lexical import words
 from calibrant.alignment.predictors import Predictor, fit_predictor
 from calibrant.alignment.splits import half_of_patients, refuse_shared_patients
+from calibrant.conformal.inputs import as_codes, as_flags, as_level, as_patients
 from calibrant.conformal.patients import earlier_studies, study_limit
 from calibrant.conformal.selection.bh import Selection, select
 from calibrant.conformal.selection.certify import certify_threshold
-from calibrant.conformal.selection.inputs import as_codes, as_flags, as_level, as_patients
 from calibrant.errors import InputError
 
 
@@ -71,7 +71,10 @@ class Selector:
         and otherwise half of the patients, who fit the predictor."""
         as_level(self.alpha, "alpha")
         values, barred = self._read(evidence)
-        aligned, patients = as_flags(aligned, "aligned", len(values)), as_patients(groups, len(values))
+        aligned, patients = (
+            as_flags(aligned, "aligned", len(values)),
+            as_patients(groups, len(values)),
+        )
         learns = values.ndim == 2
         if training is not None:
             refuse_shared_patients(patients, ~training)
@@ -120,7 +123,11 @@ class Selector:
         trained, limits = self.were_trained(groups, len(scores)), {}
         if groups is not None:  # Past the limit, the trained are left out of the batch.
             earlier = (0 if earlier is None else np.asarray(earlier)) + self.most_studies_ * trained
-            limits = {"candidate_groups": groups, "earlier": earlier, "most_studies": self.most_studies_}
+            limits = {
+                "candidate_groups": groups,
+                "earlier": earlier,
+                "most_studies": self.most_studies_,
+            }
         selection = select(
             self.scores_,
             self.aligned_,
@@ -154,7 +161,9 @@ class Selector:
             Decision.NO_THRESHOLD: np.isinf(bars),
             Decision.CERTIFIED: scores >= bars,
         }
-        reasons = np.select(list(applies.values()), list(map(str, applies)), str(Decision.LOW_SCORE))
+        reasons = np.select(
+            list(applies.values()), list(map(str, applies)), str(Decision.LOW_SCORE)
+        )
         passed = reasons == Decision.CERTIFIED.value
         return pd.DataFrame({"score": scores, "passed": passed, "reason": reasons})
 
@@ -173,7 +182,9 @@ class Selector:
             return np.zeros(0), np.zeros(0, bool)
         features = uncertainty_features(evidence, self.nli).to_numpy()
         drafts = (next(iter(texts)) for texts in evidence)
-        return features, np.array([bool(gate(text, words(text), MAX_REPETITION)) for text in drafts])
+        return features, np.array(
+            [bool(gate(text, words(text), MAX_REPETITION)) for text in drafts]
+        )
 
     def _score(self, values: np.ndarray, barred: np.ndarray) -> np.ndarray:
         scores = self.predictor_.predict(values) if self.predictor_ and values.ndim == 2 else values
@@ -210,7 +221,9 @@ def select_drafts(
     """
     as_level(alpha, "alpha")
     if len(references) != len(samples):
-        raise InputError(f"there are {len(references)} references for {len(samples)} lists of samples")
+        raise InputError(
+            f"there are {len(references)} references for {len(samples)} lists of samples"
+        )
     if candidate_groups is not None and groups is None:
         raise InputError("candidate_groups needs groups, the labelled studies' patients")
     known = as_studies(samples)

@@ -1,6 +1,5 @@
 """Which patients tune, train, calibrate and test."""
 
-import hashlib
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass

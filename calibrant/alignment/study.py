@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from calibrant.alignment.image_score import ImageScore, Sight
-from calibrant.alignment.selector import Selector
 from calibrant.alignment.evidence import Evidence, Labelled
+from calibrant.alignment.image_score import ImageScore, Sight
 from calibrant.alignment.predictors import PREDICTORS, auc
 from calibrant.alignment.scorer import Inputs, tuned_columns
+from calibrant.alignment.selector import Selector
 from calibrant.alignment.splits import Shares
 from calibrant.alignment.uncertainty import UNCERTAINTY_FEATURES, feature_of
-from calibrant.conformal.selection.bh import select
-from calibrant.conformal.selection.certify import certify_threshold
 from calibrant.conformal.selection.summary import outcome
 from calibrant.progress import progress
 
@@ -98,9 +96,7 @@ def _measures(method: str, selected: np.ndarray, test: Labelled) -> dict[str, fl
     fixed = method == NORMAL_DRAFT
     return outcome(selected, test.normal_aligned if fixed else test.aligned) | {
         "passed_per_100": 100 * selected.mean(),
-        "abnormal_per_100": 0
-        if fixed
-        else 100 * (selected & test.evidence.abnormal).mean(),
+        "abnormal_per_100": 0 if fixed else 100 * (selected & test.evidence.abnormal).mean(),
     }
 
 

@@ -1,19 +1,16 @@
 """Selection from two of a user's tables: labelled rows, and candidates."""
 
 import math
-from collections.abc import Iterator
-from calibrant.alignment.selector import Selector
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from calibrant.alignment.splits import half_of_patients, refuse_shared_patients
+from calibrant.alignment.selector import Selector
 from calibrant.cohorts.patients import PATIENT as COHORT_PATIENT
 from calibrant.cohorts.patients import patient_keys
-from calibrant.conformal.selection.bh import Selection, select
-from calibrant.conformal.selection.certify import certify_threshold
+from calibrant.conformal.selection.bh import Selection
 from calibrant.conformal.selection.summary import shortfalls
 from calibrant.errors import InputError
 from calibrant.io.tables.columns import (
@@ -118,7 +115,9 @@ def select_rows(
     if by_threshold:
         passed = selector.decide(new, groups, strata=strata)["passed"].to_numpy()
         thresholds = selector.unlimited_thresholds_ if groups is None else selector.thresholds_
-        notes += [_threshold_note(name, thresholds.get(name, math.inf)) for name in selection.batches]
+        notes += [
+            _threshold_note(name, thresholds.get(name, math.inf)) for name in selection.batches
+        ]
     else:
         passed = selection.selected
         notes += shortfalls(selection, 1 - selector.training_.mean())
@@ -152,9 +151,11 @@ def _notes(
     yield f"Calibrated on {rows:,} rows, {who}{apart}."
     predictor, taught = selector.predictor_, selector.training_.sum()
     if predictor and predictor.name == "constant":
-        yield f"The {taught:,} training rows are all aligned or all misaligned: all scores are equal."
+        rest = "are all aligned or all misaligned: all scores are equal"
+        yield f"The {taught:,} training rows {rest}."
     elif predictor:
-        yield f"Fitted {predictor.name} on {taught:,} other rows, with: {', '.join(columns.inputs)}."
+        inputs = ", ".join(columns.inputs)
+        yield f"Fitted {predictor.name} on {taught:,} other rows, with: {inputs}."
     if trained := selector.were_trained(groups, len(selection.selected)).sum():
         yield f"Candidates not passed because their patient trained: {trained:,}."
     if groups is not None:

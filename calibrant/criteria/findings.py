@@ -1,21 +1,18 @@
 """A draft must report the findings of its reference: by default just those, on the same sides."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
-from calibrant.annotators import CHEST
-from calibrant.criteria import Texts
 
 import numpy as np
 
 from calibrant.conditions import (
     CONDITIONS,
-    NOT_MENTIONED,
     PATHOLOGIES,
     POSITIVE,
     reported,
 )
 from calibrant.conditions.sides import sides_of
+from calibrant.criteria import Texts
 
 # CheXpert's hierarchy (Irvin et al., 2019): each of these is a vaguer name for the others.
 PARENTS = {

@@ -2,16 +2,15 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar, Literal, cast
 
 import numpy as np
 import pandas as pd
-from dataclasses import dataclass
-from typing import ClassVar, Literal, cast
-from calibrant.generators import Draw, Sampler
-from calibrant.models.sampling.settings import Sampling
 
 from calibrant.errors import InputError
+from calibrant.generators import Draw, Sampler
 from calibrant.io.artifacts import write_parquet
 from calibrant.io.tables.columns import (
     find_column,
@@ -23,6 +22,7 @@ from calibrant.io.tables.columns import (
     texts,
 )
 from calibrant.io.tables.read import read_table
+from calibrant.models.sampling.settings import Sampling
 from calibrant.progress import log
 
 STUDY = ("study", "study_id")

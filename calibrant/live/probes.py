@@ -15,14 +15,14 @@ import torch
 from PIL import Image, ImageChops
 from scipy.special import softmax
 
+from calibrant.alignment.evidence import SAMPLE_COLUMNS, stacked
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.io.code import PACKAGE
 from calibrant.io.hashes import content_key, hash_file
+from calibrant.live.image_gate import pictures
 from calibrant.live.release import PROBES, Release, installed_versions
 from calibrant.live.scoring import Models
-from calibrant.live.image_gate import pictures
-from calibrant.alignment.evidence import SAMPLE_COLUMNS, stacked
 from calibrant.models.runtime import pick_device
 
 COUNT = 32

@@ -7,17 +7,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from calibrant.alignment.evidence import SAMPLE_COLUMNS
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet, write_parquet
+from calibrant.io.lots import lots
 from calibrant.live import ledger, probes
 from calibrant.live import trained as marks
-from calibrant.live.image_gate import MOST_IMAGES, ImageGate
+from calibrant.live.image_gate import MOST_IMAGES, ImageGate, pictures
 from calibrant.live.index import WITHIN_LIMIT, Index
 from calibrant.live.release import GATE, TRAINED, Machine, Release, seal
 from calibrant.live.scoring import Models
-from calibrant.live.image_gate import pictures
-from calibrant.alignment.evidence import SAMPLE_COLUMNS
-from calibrant.io.lots import lots
 from calibrant.progress import log
 
 GATE_SHARE = 0.15  # of the window's patients, who check the image gate and don't calibrate

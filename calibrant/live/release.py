@@ -11,21 +11,19 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from calibrant.alignment.scorer import Scorer
-from calibrant.cohorts.images import load_image, load_image_format_1
-from calibrant.errors import InputError
-from calibrant.io.artifacts import read_parquet, read_versioned, write_json, write_parquet
-from calibrant.io.hashes import hash_file
-from calibrant.live.image_gate import ImageGate, are_equalised, tones
-
 from calibrant import kinds
+from calibrant.alignment.scorer import Scorer
 from calibrant.alignment.selector import Selector
 from calibrant.annotators import Annotator
+from calibrant.cohorts.images import load_image, load_image_format_1
 from calibrant.criteria import Criterion
 from calibrant.criteria.verdicts import Verdicts
+from calibrant.errors import InputError
 from calibrant.generators import Generator
+from calibrant.io.artifacts import read_parquet, read_versioned, write_json, write_parquet
 from calibrant.io.formats import FORMATS
-from calibrant.live.image_gate import pictures
+from calibrant.io.hashes import hash_file
+from calibrant.live.image_gate import ImageGate, are_equalised, pictures, tones
 
 ALL = "all"  # the stratum of every draft, where none are set apart
 RECORD = "release.json"

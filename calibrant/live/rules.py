@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from calibrant.alignment.selector import Decision
 
+from calibrant.alignment.selector import Decision
 from calibrant.live.drift import WINDOWS, Scores, Shift, shifts_along
 from calibrant.live.index import BATCH_NUMBER, WITHIN_LIMIT, Index
 from calibrant.live.reasons import Reason

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from calibrant.alignment.evidence import SAMPLE_COLUMNS
 from calibrant.io.artifacts import write_parquet
 from calibrant.io.tables.write import write_table
 from calibrant.live import ledger
@@ -20,7 +21,6 @@ from calibrant.live.intake.images import image_arrivals
 from calibrant.live.intake.inbox import Inbox
 from calibrant.live.intake.samples import sample_arrivals
 from calibrant.live.release import Machine, Release
-from calibrant.alignment.evidence import SAMPLE_COLUMNS
 from calibrant.live.rules import decide, standing_of
 from calibrant.live.trained import were_trained_on
 from calibrant.report.triage import decision_table, save_page

@@ -1,5 +1,7 @@
 """Where a network runs, and at what precision."""
 
+import os
+
 import torch
 
 from calibrant.errors import InputError
@@ -22,3 +24,13 @@ def pick_dtype(device: torch.device, setting: str = "auto") -> torch.dtype:
     else:
         native = torch.cpu.get_capabilities().get("avx512_bf16", False)
     return torch.bfloat16 if native else torch.float32
+
+
+def limit_kernel_caches() -> None:
+    """Call before loading a text model: oneDNN reads these settings once.
+
+    It keeps CPU kernels for 1,024 shapes, so memory would climb by about a gigabyte as a cohort's
+    lengths come by. A batch needs only a dozen.
+    """
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "128")

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import islice
-from calibrant.progress import progress
 from importlib.metadata import version
+from itertools import islice
 from typing import Any, Protocol
 
 from calibrant.io.code import code_identity
 from calibrant.io.hashes import content_key
+from calibrant.progress import progress
 
 Work = Callable[[list[Any]], list[bytes]]
 Shard = tuple[list[int], list[Any]]  # positions in the request, and the items at them

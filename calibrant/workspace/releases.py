@@ -3,19 +3,26 @@
 import datetime
 import json
 import shutil
-from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
+from calibrant import kinds
 from calibrant.errors import InputError
+from calibrant.io.artifacts import read_parquet
 from calibrant.io.atomic import publish, staging
 from calibrant.live.index import Index
 from calibrant.live.ledger import number
-from calibrant.live.release import Machine, Release, Settings, digest
-from calibrant.tasks.outputs import has_verdicts
+from calibrant.live.release import GENERATOR, LABELER, NLI, Machine, Release, Settings, digest
+from calibrant.tasks import outputs
 from calibrant.tasks.settings import Params
 from calibrant.tasks.settings.file import PARAMS, load_params, read_yaml
 from calibrant.workspace.ledger import LEDGER
 from calibrant.workspace.versions import DATA, Versions, live_release, recorded
+
+if TYPE_CHECKING:
+    from calibrant.live.freeze import Run
 
 FOLDER = DATA / "releases"
 
@@ -63,15 +70,10 @@ def freeze_run(versions: Versions) -> str:
     params = load_params()
     _refuse_one_sided(params)
     _refuse_unfinished(params)
-    from calibrant.cohorts.holdout import read_patients
     from calibrant.live.freeze import freeze
-    from calibrant.models.hub import locate
 
-    table = params.holdout.trained_patients
-    patients = read_patients(table) if table else []
-    nli = locate(params.nli_model) if params.nli_model else None
     with staging(FOLDER) as partial:
-        freeze(DATA, nli, patients, _settings(params), machine(), partial)
+        freeze(_finished_run(params), Release(partial, _settings(params)), machine())
         return _add(partial, versions)
 
 
@@ -113,15 +115,19 @@ def _add(partial: Path, versions: Versions) -> str:
 
 def _refuse_one_sided(params: Params) -> None:
     """Unless the team's own verdicts judge the drafts, in place of the criterion."""
+    errors = kinds.build("calibrant.criteria", params.criterion_spec).forgives()
+    if not errors or (params.generate.samples and outputs.GIVEN_VERDICTS.exists()):
+        return
+    if params.criterion.rule:
+        raise InputError(f"criterion.rule forgives {errors}, so it can't be released.")
     sides = ("miss_no_pathology", "invent_no_pathology")
     off = [f"criterion.{side}" for side in sides if not getattr(params.criterion, side)]
-    if off and not (params.generate.samples and has_verdicts(DATA)):
-        changes = " ".join(f"--set {setting}=true" for setting in off)
-        raise InputError(
-            "a release needs a criterion under which a draft neither misses nor invents a "
-            f"pathology, but {' and '.join(off)} {'are' if off[1:] else 'is'} false. Run "
-            f"`calibrant run reports {changes}` first."
-        )
+    changes = " ".join(f"--set {setting}=true" for setting in off)
+    raise InputError(
+        "a release needs a criterion under which a draft neither misses nor invents a "
+        f"pathology, but {' and '.join(off)} {'are' if off[1:] else 'is'} false. Run "
+        f"`calibrant run reports {changes}` first."
+    )
 
 
 def _refuse_unfinished(params: Params) -> None:
@@ -140,36 +146,57 @@ def _refuse_unfinished(params: Params) -> None:
         )
 
 
-def _precision(params: Params) -> str:
-    """That of the run, which may have been made on another machine."""
-    from calibrant.models.runtime import pick_device, pick_dtype
+def _finished_run(params: Params) -> "Run":
+    from calibrant.cohorts.holdout import read_patients
+    from calibrant.live.freeze import Run
+    from calibrant.live.probes import COUNT
+    from calibrant.models.hub import locate
 
-    for stage in ("generate", "label"):
-        metrics = json.loads((DATA / f"metrics/{stage}.json").read_bytes())
-        if "precision" in metrics:
-            return str(metrics["precision"])
-    if not params.generate.samples:
-        raise InputError(
-            "the run doesn't say at what precision its samples were drawn. Run `dvc repro "
-            "--force generate`, and then `calibrant run reports`."
-        )
-    dtype = pick_dtype(pick_device(params.compute.device), params.compute.precision)
-    return str(dtype).removeprefix("torch.")
+    who, annotator = ["study_id", "patient_id"], outputs.read_drafting().annotator
+    studies = read_parquet(DATA / "fit/scores.parquet")
+    studies = studies.join(read_parquet(outputs.FEATURES, annotator.columns))
+    calibration = studies[studies["split"] == "calibration"].reset_index(drop=True)
+    if calibration.empty:
+        raise InputError("no study is in the calibration split: see the split settings.")
+    fitted = studies.loc[studies["split"].isin(["tuning", "training"]), who]
+    models = {
+        GENERATOR: params.generator_spec.get("weights"),
+        LABELER: DATA / "labeler",
+        NLI: params.nli_model,
+    }
+    elsewhere = params.holdout.trained_patients
+    return Run(
+        models={name: locate(model) for name, model in models.items() if model},
+        scorer=DATA / "fit/scorer.json",
+        calibration=calibration,
+        evidence=outputs.read_samples(calibration["study_id"].head(10 * COUNT), annotator),
+        fitted=pd.concat([read_parquet(outputs.TRAINING, who), fitted]),
+        trained_elsewhere=read_patients(elsewhere) if elsewhere else [],
+        images=DATA / "ingest",
+        mostly_dicom=_metrics("ingest")["mostly_dicom"],
+    )
 
 
 def _settings(params: Params) -> Settings:
-    from calibrant.live.freeze import describe_samples
-    from calibrant.models.sampling.settings import Sampling
-
-    sampling = Sampling(**params.generate.model_dump(exclude={"samples"}), seed=params.seed)
+    samples = read_parquet(outputs.SAMPLES, ["sample", "log_likelihood"])
+    generator = params.generator_spec
     return Settings(
         alpha=params.select.alpha,
         delta=params.select.delta,
         by_finding=params.select.strata == "finding",
-        precision=_precision(params),
-        sampling=None if params.generate.samples else asdict(sampling),
+        # That of the run, which may have been made on another machine.
+        precision=(_metrics("label") | _metrics("generate"))["precision"],
+        n_samples=int(samples["sample"].max()) + 1,
+        sampling=None if params.generate.samples else params.sampling,
         image_size=params.ingest.image_size,
-        has_verdicts=has_verdicts(DATA),
+        has_likelihoods=bool(samples["log_likelihood"].notna().any()),
+        has_verdicts=outputs.GIVEN_VERDICTS.exists(),
         checkpoint=params.labeler.checkpoint,
-        **describe_samples(DATA),
+        generator=generator | {"weights": GENERATOR} if "weights" in generator else generator,
+        break_ties=params.select.break_ties,
+        seed=params.seed,
     )
+
+
+def _metrics(stage: str) -> dict[str, Any]:
+    return json.loads((DATA / f"metrics/{stage}.json").read_bytes())

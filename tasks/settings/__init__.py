@@ -2,10 +2,10 @@
 
 from pathlib import Path
 from typing import Any, Self
-from calibrant import kinds
 
 from pydantic import model_validator
 
+from calibrant import kinds
 from calibrant.tasks.settings.base import SharedSettings
 from calibrant.tasks.settings.cohorts import CohortsSettings
 from calibrant.tasks.settings.generator import GeneratorSettings

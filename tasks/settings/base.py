@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
 
-
 # A generator or a criterion: its kind with its options, or the kind's name alone.
 Spec = Annotated[
-    dict[str, Any], BeforeValidator(lambda value: {"kind": value} if isinstance(value, str) else value)
+    dict[str, Any],
+    BeforeValidator(lambda value: {"kind": value} if isinstance(value, str) else value),
 ]
 
 

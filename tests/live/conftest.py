@@ -22,7 +22,7 @@ from calibrant.live.intake import inbox
 
 STAGES = [
     *("demo", "ingest", "holdout", "finetune", "labeler", "generate", "label", "nli"),
-    *("embed", "features", "split", "fit", "select"),
+    *("embed", "features", "judge", "split", "fit", "select"),
 ]
 SMALL = {
     "compute.precision": "float32",

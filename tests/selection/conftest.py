@@ -17,7 +17,7 @@ from calibrant.conditions import CONDITIONS
 from calibrant.io.artifacts import write_metrics, write_parquet
 from calibrant.tasks.settings.file import read_yaml, validate
 
-STAGES = ("features", "split", "fit", "select", "study", "report")
+STAGES = ("features", "judge", "split", "fit", "select", "study", "report")
 SMALL_STUDY = {"labelled": [200], "test": 200, "splits": 2, "alphas": [0.1, 0.2, 0.4]}
 
 

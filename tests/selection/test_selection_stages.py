@@ -60,7 +60,7 @@ def test_embeddings_are_joined_by_study(finished, workspace, run, monkeypatch):
 
 @pytest.mark.parametrize("changes", [{"fit": {"predictor": "auto"}}, PAPER], ids=["auto", "paper"])
 def test_no_score_depends_on_calibration_or_test_labels(workspace, run, changes):
-    run(workspace, ["features", "split", "fit"], **changes)
+    run(workspace, ["features", "judge", "split", "fit"], **changes)
     before = table(workspace, "fit/scores")
     assert before.groupby("patient_id")["split"].nunique().max() == 1
     spoil_references(workspace, before["split"].isin(["calibration", "test"]))

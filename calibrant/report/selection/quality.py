@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
-from calibrant.annotators import CHEST
-from calibrant.criteria import Criterion, Texts
-from calibrant.criteria.findings import PAPER, Reading, invented, misplaced, missed
 
 from calibrant.alignment.lexical import rouge_l, words
+from calibrant.annotators import CHEST
 from calibrant.conditions import PATHOLOGIES, POSITIVE, reported
 from calibrant.conformal.selection.summary import outcome
+from calibrant.criteria import Criterion, Texts
+from calibrant.criteria.findings import PAPER, Reading, invented, misplaced, missed
 
 NOT_MEASURED = "not measured"
 
@@ -51,9 +51,7 @@ def by_condition(
     return table.reset_index()
 
 
-def against_normal_report(
-    drafts: Texts, references: Texts, criterion: Criterion
-) -> pd.DataFrame:
+def against_normal_report(drafts: Texts, references: Texts, criterion: Criterion) -> pd.DataFrame:
     """The share aligned, for the drafts and for one "normal" report given to every study."""
     ill, normal = CHEST.abnormal(references.labels), Texts.normal(CHEST.normal, len(drafts.texts))
     rules: dict[Criterion, str] = {PAPER: "the paper's 12 of 14"}

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-from calibrant.criteria import Criterion, Texts
 
 from calibrant.alignment.study import NORMAL_DRAFT, THRESHOLD
 from calibrant.conditions import PATHOLOGIES
+from calibrant.criteria import Criterion, Texts
 from calibrant.report.selection.quality import NOT_MEASURED, by_condition
 
 
