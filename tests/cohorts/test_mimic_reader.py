@@ -140,3 +140,10 @@ def test_the_fingerprint_follows_content_and_not_place(tmp_path, write_mimic, wr
         change()
         seen.append(fingerprint(tmp_path / "one"))
     assert len(set(seen)) == 4
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "windows-1252"])
+def test_a_report_is_read_in_any_usual_encoding(tmp_path, encoding):
+    (tmp_path / "files/p1").mkdir(parents=True)
+    (tmp_path / "files/p1/s2.txt").write_text("FINDINGS: A 2 \u00d7 3 cm mass.", encoding)
+    assert read_cohort(tmp_path)["report"].tolist() == ["A 2 \u00d7 3 cm mass."]
