@@ -3,13 +3,15 @@
 import logging
 import os
 import sys
-from contextlib import nullcontext
 from importlib import import_module
 
 from calibrant import telemetry
 from calibrant.errors import describe, is_debugging, is_transient
 from calibrant.progress import log
+from calibrant.tasks import identity
+from calibrant.tasks.graph import read_stages
 from calibrant.tasks.guard import die_with_parents, refuse_old_graph, steady_inputs
+from calibrant.tasks.kept import take_kept
 from calibrant.tasks.settings.file import load_params
 
 
@@ -30,11 +32,15 @@ def main(stage: str) -> int:
     return 0
 
 
-def _run(stage: str) -> None:
+def _run(name: str) -> None:
     refuse_old_graph()
-    params, (task, *key) = load_params(), stage.split("@")
-    with nullcontext() if task == "identity" else steady_inputs(stage, params):
-        import_module(f"calibrant.tasks.{task}").run(params, *key)
+    params = load_params()
+    if name == "identity":
+        return identity.run(params)
+    stage = read_stages(params)[name]
+    with steady_inputs(stage, params):
+        if not take_kept(stage, params):
+            import_module(f"calibrant.tasks.{stage.task}").run(params, *filter(None, [stage.key]))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,8 @@ from calibrant.tasks.settings import Params
 GRAPH = Path("dvc.yaml")
 RECORD = Path("workspace.json")  # The profile, and the templates that the workspace has taken.
 TEMPLATES = PACKAGE / "templates"
+# Made by `init --remote`. A default remote that DVC had before may be no place for patient data.
+REMOTE = "calibrant"
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,10 @@ class Stage:
     deps: list[str]
     settings: list[str]  # dotted keys of params.yaml
     outs: list[str]  # with metrics and plots
+
+    @property
+    def name(self) -> str:
+        return f"{self.task}@{self.key}" if self.key else self.task
 
     @property
     def groups(self) -> list[str]:

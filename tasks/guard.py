@@ -12,7 +12,7 @@ from typing import Any
 import psutil
 
 from calibrant.errors import InputError
-from calibrant.tasks.graph import RECORD, definitions, read_stages, templates_digest
+from calibrant.tasks.graph import RECORD, Stage, definitions, templates_digest
 from calibrant.tasks.identity import identities, write_identities
 from calibrant.tasks.settings import Params
 from calibrant.tasks.settings.file import load_params
@@ -30,9 +30,9 @@ def refuse_old_graph() -> None:
 
 
 @contextmanager
-def steady_inputs(name: str, params: Params) -> Iterator[None]:
+def steady_inputs(stage: Stage, params: Params) -> Iterator[None]:
     """Fail the stage if anything that it depends on changes under it."""
-    stage = read_stages(params)[name]
+    name = stage.name
 
     def snapshot(now: Params, identity: dict[str, Any]) -> dict[str, Any]:
         return {

@@ -21,6 +21,7 @@ from calibrant.io.atomic import replacing
 from calibrant.io.code import code_identity, constant, package_stamp
 from calibrant.tasks import sources
 from calibrant.tasks.graph import Stage, read_stages
+from calibrant.tasks.kept import kept_hash
 from calibrant.tasks.settings import Params
 
 FOLDER = Path("data/identity")
@@ -92,6 +93,8 @@ def _describe(
         # Training depends on the setting as written, so that other hardware never retrains.
         if "training_version" not in identity and runs_network(params, stage):
             identity["precision"] = _precision(params, memo)
+        if kept := kept_hash(stage, params):
+            identity["kept"] = kept
         found[name] = identity
     memo.save()
     return found

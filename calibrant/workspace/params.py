@@ -31,7 +31,15 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
 
 def change_params(changes: Mapping[str, Any]) -> Params:
     """Write the changes only if all of params.yaml is then valid."""
-    values = read_yaml(PARAMS)
+    params = validate(values := assign(read_yaml(PARAMS), changes))
+    if changes:
+        write_yaml(values, PARAMS)
+        quote_dates()
+    return params
+
+
+def assign(values: Any, changes: Mapping[str, Any]) -> Any:
+    """Make the changes, given by dotted key, in `values`, and return those."""
     for key, value in changes.items():
         *groups, last = key.split(".")
         group = values
@@ -40,11 +48,7 @@ def change_params(changes: Mapping[str, Any]) -> Params:
         if not isinstance(group, dict):
             raise InputError(f"{key} is not a setting.")
         group[last] = value
-    params = validate(values)
-    if changes:
-        write_yaml(values, PARAMS)
-        quote_dates()
-    return params
+    return values
 
 
 def quote_dates() -> None:

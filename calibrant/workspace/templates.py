@@ -5,12 +5,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ruamel.yaml import YAML
+
+from calibrant.errors import InputError
 from calibrant.io.artifacts import read_json, write_json
 from calibrant.io.atomic import replacing
 from calibrant.progress import log
-from calibrant.tasks.graph import GRAPH, RECORD, TEMPLATES, templates_digest
-from calibrant.tasks.settings.file import PARAMS, read_yaml, write_yaml
+from calibrant.tasks import kept
+from calibrant.tasks.graph import GRAPH, RECORD, TEMPLATES, Stage, read_stages, templates_digest
+from calibrant.tasks.identity import runs_network
+from calibrant.tasks.settings import Params
+from calibrant.tasks.settings.file import PARAMS, read_yaml, validate, write_yaml
+from calibrant.workspace.history import git
+from calibrant.workspace.params import assign
 
+_LOCK = Path("dvc.lock")
 # Its entries are the user's own, named by them, so no template has a say below it.
 _USERS_OWN = "runs"
 
@@ -29,6 +38,8 @@ def upgrade() -> None:
     """After a change of package: take its graph, and add the settings that are new."""
     if not RECORD.exists():  # A checkout of calibrant, whose own files are the templates.
         return
+    if (link := Path("calibrant")).is_symlink():  # Stages once depended on the files behind it.
+        link.unlink()
     record = read_json(RECORD)
     if record["templates"] == templates_digest():
         return
@@ -43,7 +54,54 @@ def upgrade() -> None:
             log.warning("Your edits to dvc.yaml are kept in %s: make them again.", kept)
         _copy_graph()
         log.info("dvc.yaml now holds the graph of this version of calibrant.")
+    _keep_trained_models(record["profile"])
     _record(record["profile"])
+
+
+def _keep_trained_models(profile: str) -> None:
+    """Point to each model that dvc.lock has from before stages had identities."""
+    text = _LOCK.read_bytes() if _LOCK.exists() else git("show", f"HEAD:./{_LOCK}", check=False)
+    for name, entry in (YAML(typ="safe").load(text) or {}).get("stages", {}).items():
+        if not name.startswith(("finetune", "labeler", "logits@")) or "data/identity" in str(entry):
+            continue
+        then = assign(_profile(profile), entry["params"]["params.yaml"])
+        _add_missing(then, _profile(profile))
+        try:
+            params = validate(then)
+        except InputError:  # Settings that are now refused can't ask for this model either.
+            continue
+        stage = read_stages(params).get(name.replace("logits@", "classifier@"))
+        if stage and _has_trained(stage, params):
+            _point_to(stage, entry, stage.values(params))
+
+
+def _has_trained(stage: Stage, params: Params) -> bool:
+    if stage.task == "finetune":
+        return not (params.finetune.generator or params.generate.samples)
+    if stage.task == "labeler":
+        return params.labeler.weights == "train"
+    if not runs_network(params, stage):
+        return False
+    # Images that have changed since may have moved from training to the held-out side.
+    data = Path(params.sets.runs[stage.key].data)
+    return f'"{data}": "modified"' not in kept.dvc("status", "--json", f"logits@{stage.key}")
+
+
+def _point_to(stage: Stage, entry: Mapping[str, Any], settings: dict[str, Any]) -> None:
+    """With the training studies, which say whom the model must never be calibrated on."""
+    files = [*entry["outs"], *(dep for dep in entry["deps"] if "data/holdout/" in dep["path"])]
+    copies = {Path(file["path"]): kept.old_copy(stage, file["path"]) for file in files}
+    outs = [{**file, "path": f"../{copies[Path(file['path'])]}"} for file in files]
+    pointer = kept.pointer(stage)
+    header = f"The model that {stage.name} made before an upgrade. Delete this file to train anew."
+    write_yaml({"outs": outs, "meta": {"settings": settings}}, pointer, header)
+    git("add", "--", str(pointer), check=False)  # DVC's experiments copy only what git tracks.
+    if not kept.dvc("checkout", "--force", pointer):  # Then the workspace may have the only copy.
+        for path, copy in copies.items():
+            if path.exists():
+                kept.copy_out(path, copy)
+        kept.dvc("commit", pointer)  # It refuses files that aren't those recorded.
+    log.info("%s points to the model that %s has trained: commit it.", pointer, stage.name)
 
 
 def _profile(name: str) -> Any:
