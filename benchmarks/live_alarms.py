@@ -17,8 +17,8 @@ from PIL import Image, ImageOps
 from calibrant.cohorts.demo import phantom
 from calibrant.cohorts.demo.population import Population, visits
 from calibrant.cohorts.images import load_image
+from calibrant.conformal.selection.monitor import is_breach, log_evidence
 from calibrant.io.lots import lots
-from calibrant.live.breach import is_breach, log_evidence
 from calibrant.live.drift import Scores, find_shift
 from calibrant.live.image_gate import ImageGate
 from calibrant.live.release import Release

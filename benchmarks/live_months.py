@@ -24,6 +24,7 @@ from calibrant.live.ledger import Ledger
 from calibrant.live.release import Machine, Release
 from calibrant.live.triage import Triage
 from calibrant.report.audit import month_table
+from calibrant.report.triage import save_batch
 from calibrant.workspace import releases
 from calibrant.workspace.versions import live_release
 
@@ -56,7 +57,7 @@ def live_through(release: Release, folder: Path, looks: list[tuple[datetime.date
     """Each look's reports are audited just before the next look's studies are triaged."""
     ledger, shifted, breached = Ledger(folder / "ledger"), [], []
     with open_index(ledger, folder) as index:
-        triage = Triage(release, Machine(), index, folder / "probed")
+        triage = Triage(release, Machine(), index, folder / "probed", save_batch)
         audit = Audit(index, lambda name: release, Machine())
         for day, manifest in looks:
             triage.run(Inbox(manifest, index))

@@ -27,6 +27,7 @@ from calibrant.live.probes import check_probes
 from calibrant.live.release import Machine, Release
 from calibrant.live.scoring import Models
 from calibrant.live.triage import Triage
+from calibrant.report.triage import save_batch
 from calibrant.workspace import releases
 from calibrant.workspace.versions import live_release
 
@@ -83,7 +84,8 @@ def main() -> None:
 
         def triage() -> None:
             with open_index(record, folder) as index:
-                Triage(release, Machine(), index, probed).run(inbox.Inbox(folder / "inbox", index))
+                work = Triage(release, Machine(), index, probed, save_batch)
+                work.run(inbox.Inbox(folder / "inbox", index))
 
         def audit() -> None:
             with open_index(record, folder) as index:

@@ -6,15 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from calibrant.conformal.selection.monitor import error_interval, is_breach, is_clear, log_evidence
 from calibrant.io.artifacts import write_parquet
 from calibrant.live import ledger
-from calibrant.live.breach import is_breach, log_evidence
-from calibrant.live.clearing import is_clear
 from calibrant.live.index import BATCH_NUMBER, WITHIN_LIMIT, Index
 from calibrant.live.intake.inbox import Inbox
 from calibrant.live.intake.reports import Reports
 from calibrant.live.release import ALL, Machine, Release
-from calibrant.live.repeats import error_interval
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import kolmogorov
 
-from calibrant.live.repeats import effective_size
+from calibrant.conformal.selection.monitor import effective_size
 
 LEVEL = 0.005  # for both windows together
 WINDOWS = (100, 400)  # studies: one for a sudden shift, one for a slight one

@@ -9,9 +9,19 @@ import pandas as pd
 from calibrant.cohorts.patients import patient_keys
 from calibrant.cohorts.store import stream_images
 from calibrant.io.artifacts import write_parquet
-from calibrant.live import marks, probes
+from calibrant.live import probes
 from calibrant.live.image_gate import MOST_IMAGES, ImageGate, are_equalised, pictures, tones
-from calibrant.live.release import GATE, SCORER, TRAINED, Machine, Release, seal
+from calibrant.live.release import (
+    GATE,
+    SCORER,
+    TRAINED,
+    Machine,
+    Release,
+    image_mark,
+    patient_marks,
+    seal,
+    study_marks,
+)
 from calibrant.live.scoring import Models
 
 _OTHER_WEIGHTS = (".bin", ".h5", ".msgpack", ".onnx", ".ot")
@@ -49,9 +59,9 @@ def freeze(run: Run, release: Release, machine: Machine) -> None:
         release = replace(release, equalised=equalised and not run.mostly_dicom)
     patients = pd.concat([fitted["patient_id"], pd.Series(run.trained_elsewhere, dtype="str")])
     seen = [
-        *marks.patient_marks(patients),
-        *marks.study_marks(fitted["study_id"]),
-        *(marks.image_mark(one) for _, one in stream_images(run.images, fitted["study_id"])),
+        *patient_marks(patients),
+        *study_marks(fitted["study_id"]),
+        *(image_mark(one) for _, one in stream_images(run.images, fitted["study_id"])),
     ]
     write_parquet(pd.DataFrame({"mark": sorted(set(seen))}), folder / TRAINED)
 

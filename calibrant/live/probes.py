@@ -83,8 +83,9 @@ def _steps(models: Models, probes: pd.DataFrame) -> Iterator[tuple[str, bool]]:
 
 
 def _same_draws(now: pd.DataFrame, then: pd.DataFrame, release: Release) -> bool:
-    old = stacked(then, "embedding")
-    new = stacked(now, "embedding")[:, : old.shape[1]]  # Format 1 kept only the first part.
+    new, old = stacked(now, "embedding"), stacked(then, "embedding")
+    if release.format == 1:  # It kept the mean of the encoder's states, without their spread.
+        new = new[:, : old.shape[1]]
     if new.shape != old.shape or np.linalg.norm(new - old) > 0.05 * np.linalg.norm(old):
         return False
     now, then = (side[SAMPLE_COLUMNS].explode(SAMPLE_COLUMNS) for side in (now, then))

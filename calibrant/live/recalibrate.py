@@ -12,10 +12,18 @@ from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.io.lots import lots
 from calibrant.live import ledger, probes
-from calibrant.live import trained as marks
 from calibrant.live.image_gate import MOST_IMAGES, ImageGate, pictures
 from calibrant.live.index import WITHIN_LIMIT, Index
-from calibrant.live.release import GATE, TRAINED, Machine, Release, seal
+from calibrant.live.release import (
+    GATE,
+    TRAINED,
+    Machine,
+    Release,
+    image_mark,
+    patient_marks,
+    seal,
+    were_trained_on,
+)
 from calibrant.live.scoring import Models
 from calibrant.progress import log
 
@@ -73,7 +81,7 @@ def _window(release: Release, index: Index, since: datetime.date) -> pd.DataFram
     settings = release.settings
     column, size = ("pixels", settings.image_size**2) if release.takes_images else ("texts", 0)
     fits = studies[column].map(len, na_action="ignore") == (size or settings.n_samples)
-    studies = studies[fits & ~marks.were_trained_on(studies, release.trained)]
+    studies = studies[fits & ~were_trained_on(studies, release.trained)]
     if studies.empty:
         raise InputError(f"no study since {since} has the inputs that this release takes.")
     return studies
@@ -88,7 +96,7 @@ def _adapt_gate(old: Release, studies: pd.DataFrame, folder: Path) -> None:
         return
     some = studies.tail(MOST_IMAGES)
     ImageGate.fit(pictures(some["pixels"]), some["patient"].to_numpy()).save(folder / GATE)
-    seen = [*marks.patient_marks(some["patient_id"]), *map(marks.image_mark, some["pixels"])]
+    seen = [*patient_marks(some["patient_id"]), *map(image_mark, some["pixels"])]
     trained = pd.concat([read_parquet(folder / TRAINED), pd.DataFrame({"mark": seen})])
     write_parquet(trained, folder / TRAINED)
     log.info("Images have changed: the gate is fitted anew, on %d of them.", len(some))

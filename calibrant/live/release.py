@@ -16,13 +16,14 @@ from calibrant.alignment.scorer import Scorer
 from calibrant.alignment.selector import Selector
 from calibrant.annotators import Annotator
 from calibrant.cohorts.images import load_image, load_image_format_1
+from calibrant.cohorts.patients import patient_keys, study_keys
 from calibrant.criteria import Criterion
 from calibrant.criteria.verdicts import Verdicts
 from calibrant.errors import InputError
 from calibrant.generators import Generator
 from calibrant.io.artifacts import read_parquet, read_versioned, write_json, write_parquet
 from calibrant.io.formats import FORMATS
-from calibrant.io.hashes import hash_file
+from calibrant.io.hashes import content_key, hash_file
 from calibrant.live.image_gate import ImageGate, are_equalised, pictures, tones
 
 ALL = "all"  # the stratum of every draft, where none are set apart
@@ -100,7 +101,7 @@ class Release:
     def generator(self) -> Generator:
         own = {"kind": "vit_gpt2", "weights": GENERATOR} if self.settings.sampling else None
         spec = dict(self.settings.generator or own or {"kind": "table"})
-        if "weights" in spec:
+        if spec.get("weights"):
             spec["weights"] = str(self.folder.absolute() / GENERATOR)
         return kinds.build("calibrant.generators", spec)
 
@@ -264,3 +265,25 @@ def _altered(folder: Path, name: str) -> InputError:
         f"release {folder.name} is refused: {name} is not what was calibrated. Delete {folder}, "
         "and the next run restores it from DVC."
     )
+
+
+def patient_marks(patient_ids: pd.Series) -> pd.Series:
+    """By marks like these, a release knows what its models trained on."""
+    return "patient " + patient_keys(patient_ids)
+
+
+def study_marks(study_ids: pd.Series) -> pd.Series:
+    return "study " + study_keys(study_ids)
+
+
+def image_mark(pixels: bytes) -> str:
+    return f"image {content_key(pixels).hex()}"
+
+
+def were_trained_on(studies: pd.DataFrame, marks: set[str]) -> pd.Series:
+    """By patient or by picture; by study id too, where the patient is not given."""
+    same_image = [bool(pixels) and image_mark(pixels) in marks for pixels in studies["pixels"]]
+    known = patient_marks(studies["patient_id"]).where(
+        studies["patient_id"] != "", study_marks(studies["study_id"])
+    )
+    return known.map(marks.__contains__).astype(bool) | pd.Series(same_image, studies.index, bool)

@@ -2,6 +2,7 @@
 
 import datetime
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,6 @@ import pandas as pd
 
 from calibrant.alignment.evidence import SAMPLE_COLUMNS
 from calibrant.io.artifacts import write_parquet
-from calibrant.io.tables.write import write_table
 from calibrant.live import ledger
 from calibrant.live.drift import Shift
 from calibrant.live.index import Index
@@ -20,10 +20,8 @@ from calibrant.live.intake.arrivals import Intake
 from calibrant.live.intake.images import image_arrivals
 from calibrant.live.intake.inbox import Inbox
 from calibrant.live.intake.samples import sample_arrivals
-from calibrant.live.release import Machine, Release
+from calibrant.live.release import Machine, Release, were_trained_on
 from calibrant.live.rules import decide, standing_of
-from calibrant.live.trained import were_trained_on
-from calibrant.report.triage import decision_table, save_page
 
 if TYPE_CHECKING:
     from calibrant.live.scoring import Models
@@ -52,6 +50,8 @@ class Triage:
     machine: Machine
     index: Index
     probe_memo: Path
+    # Writes what people read of a batch, from its decisions and any holds, into its folder.
+    present: Callable[[pd.DataFrame, Release, list[str], Path], None]
     by_batch: bool = False
     no_patient_seen: bool = False  # the user's word, for studies without a patient id
     tally: Tally = field(default_factory=Tally)
@@ -115,8 +115,7 @@ class Triage:
         with record.adding(ledger.TRIAGE) as folder:
             write_parquet(decided[[*_DECISIONS, *labels]], folder / ledger.DECISIONS)
             write_parquet(inputs.where(inputs.notna(), None), folder / ledger.INPUTS)
-            write_table(decision_table(decided), folder / ledger.TABLE)
-            save_page(decided, self.release, [str(why)] if why else [], folder / ledger.PAGE)
+            self.present(decided, self.release, [str(why)] if why else [], folder)
             record.write_record(folder, begun, release=name, no_patient_seen=self.no_patient_seen)
         tally = self.tally
         tally.batches.append(record.folder / record.batches()[-1])

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from calibrant.alignment.decisions import ALL
+from calibrant.live.release import ALL
 
 
 def sentences(months: pd.DataFrame) -> list[str]:

@@ -19,6 +19,7 @@ from calibrant.workspace.ledger import LEDGER, suspension
 from calibrant.workspace.versions import DATA, STORE, Versions, live_release
 
 if TYPE_CHECKING:
+    from calibrant.annotators import Annotator
     from calibrant.live.index import Index
 
 AUDIT_PAGE, AUDIT_TABLE = DATA / "report/audit.html", DATA / "report/audit.csv"
@@ -58,6 +59,7 @@ def triage(
     """
     from calibrant.live.intake.inbox import Inbox
     from calibrant.live.triage import Triage
+    from calibrant.report.triage import save_batch
     from calibrant.workspace import releases
 
     if out and out.resolve().is_relative_to(source.resolve()):
@@ -65,12 +67,11 @@ def triage(
     versions = Versions()
     release = releases.obtain_live(versions)
     with open_ledger(versions) as index:
-        work = Triage(
-            release, releases.machine(), index, STORE / "probed", by_batch, no_patient_seen
-        )
+        machine, memo = releases.machine(), STORE / "probed"
+        work = Triage(release, machine, index, memo, save_batch, by_batch, no_patient_seen)
         intake = work.run(Inbox(source, index, reread=out is not None))
         if out:
-            _export(index, work.tally.decided + intake.repeated, out)
+            _export(index, work.tally.decided + intake.repeated, release.annotator, out)
     tally = work.tally
     return {
         "release": release.name,
@@ -138,7 +139,7 @@ def join_cohort() -> int:
     return count
 
 
-def _export(index: "Index", study_ids: list[str], out: Path) -> None:
+def _export(index: "Index", study_ids: list[str], annotator: "Annotator", out: Path) -> None:
     from calibrant.io.tables.write import write_table
     from calibrant.report.triage import COLUMNS, decision_table
 
@@ -146,4 +147,4 @@ def _export(index: "Index", study_ids: list[str], out: Path) -> None:
     if studies.empty:
         write_table(pd.DataFrame(columns=COLUMNS), out)
     else:
-        write_table(decision_table(index.stored(DECISIONS, studies)), out)
+        write_table(decision_table(index.stored(DECISIONS, studies), annotator), out)

@@ -192,7 +192,7 @@ def _settings(params: Params) -> Settings:
         has_likelihoods=bool(samples["log_likelihood"].notna().any()),
         has_verdicts=outputs.GIVEN_VERDICTS.exists(),
         checkpoint=params.labeler.checkpoint,
-        generator=generator | {"weights": GENERATOR} if "weights" in generator else generator,
+        generator=generator | {"weights": GENERATOR} if generator.get("weights") else generator,
         break_ties=params.select.break_ties,
         seed=params.seed,
     )

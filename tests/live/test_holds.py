@@ -6,13 +6,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from calibrant.alignment.selector import Decision
 from calibrant.conditions import CONDITIONS
+from calibrant.conformal.selection import monitor
 from calibrant.io.artifacts import read_json, write_json, write_parquet
-from calibrant.live import clearing, ledger
+from calibrant.live import ledger
 from calibrant.live.audit import Audit, by_month
 from calibrant.live.index import open_index
 from calibrant.live.intake import inbox
-from calibrant.live.reasons import Reason
+from calibrant.live.release import CALIBRATION, Release, Settings
 from calibrant.live.rules import decide, standing_of
 from calibrant.report.audit import month_table, sentences
 from calibrant.workspace import live
@@ -25,13 +27,10 @@ USUAL = np.random.default_rng(0).random(1000)
 def nights(tmp_path):
     """A ledger under a release whose scores are uniform, and pass from 0.5."""
     known = {"patient": np.arange(1000), "score": USUAL, "aligned": USUAL > 0.4}
-    release = SimpleNamespace(
-        name="1-a",
-        most_studies=2,
-        thresholds={"all": 0.5},
-        calibration=pd.DataFrame(known).assign(stratum="all", familiar=True),
-        settings=SimpleNamespace(alpha=0.2, by_finding=False, has_verdicts=True),
-    )
+    settings = Settings(0.2, 0.1, False, "float32", 1, None, 32, False, True, None)
+    release = Release(tmp_path / "1-a", settings, {"all": 0.5}, study_limit=2)
+    calibration = pd.DataFrame(known).assign(stratum="all", familiar=True)
+    write_parquet(calibration, release.folder / CALIBRATION)
     record = ledger.Ledger(tmp_path / "ledger")
 
     def triage(scores, patients=None, by_batch=False, stratum="all"):
@@ -95,31 +94,31 @@ def test_nightly_looks_seldom_clear_an_error_of_alpha(visits):
         patients = rng.permutation(np.repeat(np.arange(600), rng.integers(1, visits + 1, 600)))
         aligned = np.where(rng.random(600)[patients] < error, np.nan if picked else 0, 1.0)
         looks = range(60, len(patients), 60)
-        return any(clearing.is_clear(aligned[:n], patients[:n], 0.2, visits) for n in looks)
+        return any(monitor.is_clear(aligned[:n], patients[:n], 0.2, visits) for n in looks)
 
-    assert np.mean([ever_clear(0.2) for _ in range(200)]) <= clearing.LEVEL
+    assert np.mean([ever_clear(0.2) for _ in range(200)]) <= monitor.CLEARING_LEVEL
     assert not any(ever_clear(0.35, picked=True) for _ in range(20))
     assert all(ever_clear(0.08) for _ in range(20))
 
 
 def test_a_good_start_clears_nothing_that_later_reports_contradict():
     aligned = np.repeat([1.0, 0.0], [60, 40])
-    assert clearing.is_clear(aligned[:60], np.arange(60), 0.2, 1)
-    assert not clearing.is_clear(aligned, np.arange(100), 0.2, 1)
+    assert monitor.is_clear(aligned[:60], np.arange(60), 0.2, 1)
+    assert not monitor.is_clear(aligned, np.arange(100), 0.2, 1)
 
 
 @pytest.mark.parametrize("by_batch", [False, True])
 def test_only_a_patients_first_studies_count_across_nights(nights, audit, by_batch):
     assert nights.triage([0.9], ["often"], by_batch)["passed"].all()
     later = nights.triage([0.9] * 300, ["often"] * 300, by_batch)
-    assert later["passed"][0] and set(later["reason"][1:]) == {Reason.FREQUENT}
+    assert later["passed"][0] and set(later["reason"][1:]) == {Decision.FREQUENT}
     assert len(standing_of(nights.release, nights.index, []).recent.values) == 2
     audit(later, False)
     assert by_month(nights.index)["misaligned"].tolist() == [1]
 
 
 def test_the_audit_adds_up_the_strata(nights, audit):
-    nights.release.thresholds = {"normal": 0.5, "abnormal": 0.5}
+    nights.release.thresholds.update(normal=0.5, abnormal=0.5)
     decided = nights.triage([0.6, 0.7, 0.8, 0.9], stratum=["normal"] * 3 + ["abnormal"])
     audit(decided, [True, True, False, False])
     months = by_month(nights.index)

@@ -17,13 +17,12 @@ from calibrant.conformal import patients
 from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.io.lots import lots
 from calibrant.live import freeze, recalibrate
-from calibrant.live.image_gate import ImageGate, are_equalised, tones
+from calibrant.live.image_gate import ImageGate, are_equalised, pictures, tones
 from calibrant.live.intake.arrivals import Intake
 from calibrant.live.intake.images import image_arrivals
 from calibrant.live.intake.inbox import Inbox
 from calibrant.live.reasons import Reason
 from calibrant.live.release import PROBES, Release
-from calibrant.live.scoring import pictures
 from calibrant.workspace import live, releases
 from calibrant.workspace.versions import Versions, live_release
 

@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 from calibrant.cohorts.images import load_image
-from calibrant.live import breach, drift
+from calibrant.conformal.selection.monitor import error_interval, is_breach, log_evidence
+from calibrant.live import drift
 from calibrant.live.image_gate import ImageGate
-from calibrant.live.repeats import error_interval
 
 
 def twins(rng, studies, mean_visits):
@@ -57,14 +57,12 @@ def test_without_repeats_the_evidence_is_a_likelihood_ratio():
     misaligned, alpha = np.arange(20) < 9, 0.2
     rates = alpha + (1 - alpha) * np.array([0.04, 0.1, 0.2, 0.4])
     ratio = np.mean(stats.binom.pmf(9, 20, rates)) / stats.binom.pmf(9, 20, alpha)
-    assert np.exp(breach.log_evidence(misaligned, np.arange(20), alpha)) == pytest.approx(
-        ratio / 51
-    )
+    assert np.exp(log_evidence(misaligned, np.arange(20), alpha)) == pytest.approx(ratio / 51)
 
 
 def first_breach(misaligned, patients, looks):
     for seen in looks:
-        if breach.is_breach(breach.log_evidence(misaligned[:seen], patients[:seen], 0.2)):
+        if is_breach(log_evidence(misaligned[:seen], patients[:seen], 0.2)):
             return seen
     return None
 

@@ -14,12 +14,12 @@ import pytest
 import torch
 import transformers
 
+from calibrant.alignment.selector import Decision
 from calibrant.conditions import CONDITIONS
 from calibrant.criteria.findings import Criterion, Reading
 from calibrant.io.artifacts import read_parquet
 from calibrant.live import ledger, scoring
 from calibrant.live.intake import inbox
-from calibrant.live.reasons import Reason
 from calibrant.live.release import Machine, Release
 from calibrant.workspace import live, releases
 from calibrant.workspace.versions import live_release
@@ -115,10 +115,10 @@ def test_a_release_of_format_1_decides_and_is_audited_as_before(
     assert "forgives invented" in (live.LEDGER.latest("triage") / ledger.PAGE).read_text("utf-8")
     old, new = (recorded(side, ledger.DECISIONS).drop(columns="decided_at") for side in (then, now))
     # The one change: a patient's studies past the limit go to review.
-    frequent = new["reason"] == Reason.FREQUENT
+    frequent = new["reason"] == Decision.FREQUENT
     assert frequent.mean() < 0.1
     old.loc[frequent, ["passed", "cleared"]] = False
-    old.loc[frequent, "reason"] = Reason.FREQUENT.value
+    old.loc[frequent, "reason"] = Decision.FREQUENT.value
     pd.testing.assert_frame_equal(new, old, rtol=0, atol=1e-9)
     assert len(new) == 200 and 0 < new["passed"].sum() < 200
     outcomes = recorded(now, ledger.OUTCOMES)

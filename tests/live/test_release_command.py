@@ -9,10 +9,12 @@ import pytest
 import torch
 
 from calibrant import certify_threshold
+from calibrant.alignment.scorer import Scorer
 from calibrant.io.artifacts import read_parquet
-from calibrant.live import image_gate as familiarity
-from calibrant.live import probes, scoring
-from calibrant.live.release import Release, digest
+from calibrant.live import image_gate, probes, scoring
+from calibrant.live.release import Machine, Release, digest
+from calibrant.models.labeler import Labeler
+from calibrant.models.nli import NliModel
 from calibrant.models.vit_gpt2 import generator
 from calibrant.workspace import live, releases
 from calibrant.workspace.params import change_params
@@ -26,14 +28,14 @@ def open_live():
 def test_the_gate_is_fitted_outside_calibration_and_applied_before_certifying(
     workspace, calibrant, monkeypatch
 ):
-    fitted_on, fit = set(), familiarity.ImageGate.fit
+    fitted_on, fit = set(), image_gate.ImageGate.fit
 
     def spy(images, patients):
         fitted_on.update(patients)
         return fit(images, patients)
 
-    monkeypatch.setattr(familiarity, "BARRED_SHARE", 0.2)
-    monkeypatch.setattr(familiarity.ImageGate, "fit", spy)
+    monkeypatch.setattr(image_gate, "BARRED_SHARE", 0.2)
+    monkeypatch.setattr(image_gate.ImageGate, "fit", spy)
     calibrant("release", "--promote")
     scored = read_parquet(Path("data/fit/scores.parquet")).query("split == 'calibration'")
     assert fitted_on and fitted_on.isdisjoint(scored["patient_id"])
@@ -91,7 +93,7 @@ def test_a_one_sided_criterion_is_not_released(workspace, calibrant, off):
 def test_a_release_without_nli(
     workspace, calibrant, clinic, decisions, rerun, tmp_path, monkeypatch, change
 ):
-    monkeypatch.delattr(scoring.NliModel, "load")
+    monkeypatch.delattr(NliModel, "load")
     rerun("nli", change)
     calibrant("release", "--promote")
     assert not any(name.startswith("nli") for name in open_live().files)
@@ -106,8 +108,8 @@ def test_a_release_without_nli(
 
 def test_a_release_in_a_later_format_is_refused(released, tmp_path):
     record = json.loads(next(released.glob("data/releases/1-*/release.json")).read_text())
-    assert record["format"] == 2
-    (tmp_path / "release.json").write_text(json.dumps(record | {"format": 3}))
+    assert record["format"] == 3
+    (tmp_path / "release.json").write_text(json.dumps(record | {"format": 4}))
     folder = tmp_path / f"1-{digest(tmp_path)}"
     folder.mkdir()
     (tmp_path / "release.json").rename(folder / "release.json")
@@ -139,11 +141,11 @@ def changed(owner, name, change):
 
 UPGRADES = {
     "the image reader": (Release, "read_image", lambda one: one.point(lambda grey: grey * 0.98)),
-    "the image gate": (familiarity, "_texture", lambda texture: texture * 1.05),
+    "the image gate": (image_gate, "_texture", lambda texture: texture * 1.05),
     "the generator": (generator, "random_stream", lambda uniforms: 0.999 - 0.999 * uniforms),
     "the labeler": (scoring.Models, "label", lambda labels: np.roll(labels, 1, axis=1)),
-    "the NLI model": (scoring.NliModel, "logits", lambda logits: logits[:, ::-1]),
-    "the predictor": (probes, "score", lambda table: table.assign(score=table["score"] + 0.001)),
+    "the NLI model": (NliModel, "score", lambda scored: (scored[0][:, ::-1], scored[1])),
+    "the predictor": (Scorer, "score", lambda scores: scores + 0.001),
 }
 
 
@@ -152,7 +154,7 @@ def test_an_upgrade_that_changes_a_step_is_refused(released, monkeypatch, step):
     release = Release.open(next((released / "data/releases").glob("1-*")))
     monkeypatch.setattr(*changed(*UPGRADES[step]))
     with pytest.raises(ValueError, match=f"refused: {step} does not give"):
-        probes.check_probes(scoring.Models(release, scoring.Machine()))
+        probes.check_probes(scoring.Models(release, Machine()))
 
 
 def test_probes_run_again_after_an_upgrade(workspace, calibrant, clinic, tmp_path, monkeypatch):
@@ -172,7 +174,7 @@ def test_chexbert_stays_out_of_a_release(
     from safetensors.torch import load_file
 
     # The small labeler stands in for CheXbert, and would fail the check on all 14 conditions.
-    monkeypatch.setattr(scoring.Labeler, "check", lambda labeler: None)
+    monkeypatch.setattr(Labeler, "check", lambda labeler: None)
     base = shutil.copytree("data/labeler", tmp_path / "base")
     weights = load_file(base / "model.safetensors")
     checkpoint = tmp_path / "chexbert.pth"

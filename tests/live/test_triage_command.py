@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import calibrant as library
+from calibrant.alignment.selector import Decision
 from calibrant.cohorts.demo.population import Population
 from calibrant.cohorts.demo.write import write_demo
 from calibrant.io.artifacts import read_parquet
@@ -33,13 +34,13 @@ def test_the_threshold_decides_whatever_the_batch(
     together = decisions()
     release = live_release(workspace)
     above = pd.to_numeric(together["score"]) >= release.thresholds["all"]
-    above &= together["reason"] != Reason.FREQUENT
+    above &= together["reason"] != Decision.FREQUENT
     assert sorted(together.index) == sorted(studies["study_id"])
     assert (above == (together["decision"] == "pass")).all() and 0 < above.sum() < len(above)
     assert (together["release"] == release.name).all() and (together["findings"] != "").any()
 
     for decision in ("pass", "review"):
-        first = together.query("decision == @decision and reason != @Reason.FREQUENT").index[0]
+        first = together.query("decision == @decision and reason != @Decision.FREQUENT").index[0]
         alone = studies[studies["study_id"] == first].assign(study_id=decision)
         alone["patient_id"] = decision
         calibrant("triage", clinic.manifest(alone, tmp_path / decision))
@@ -67,7 +68,7 @@ def test_a_calibration_study_scores_as_it_did_at_calibration(workspace, calibran
 
 def test_bh_over_the_batch_is_an_option(workspace, calibrant, clinic, decisions, tmp_path):
     calibrant("triage", clinic.manifest(clinic.studies(40), tmp_path / "in"), "--bh")
-    table, release = decisions().query("reason != @Reason.FREQUENT"), live_release(workspace)
+    table, release = decisions().query("reason != @Decision.FREQUENT"), live_release(workspace)
     known, alpha = release.calibration, release.settings.alpha
     scores = pd.to_numeric(table["score"]).fillna(-np.inf)
     expected = library.select(known["score"], known["aligned"], scores, alpha, known["patient"])
@@ -93,9 +94,9 @@ def test_these_go_to_review(workspace, calibrant, clinic, decisions, tmp_path):
     known = library.read_cohort("data/demo").set_index("study_id").loc[trained["study_id"], "image"]
     calibrant("triage", shutil.copy(known, tmp_path / "nameless.jpg"))
     assert decisions()["reason"].sort_index().tolist() == [
-        *(Reason.TRAINED, Reason.TRAINED, Reason.NO_PATIENT),
+        *(Decision.TRAINED, Decision.TRAINED, Reason.NO_PATIENT),
         *[Reason.UNFAMILIAR] * 3,
-        Reason.TRAINED,
+        Decision.TRAINED,
     ]
 
 
