@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 
 from calibrant.io.code import PACKAGE
 
+ROOT = Path(__file__).parents[2]
 MARKER = "zqmarker"
 
 # Every Python process refuses, and notes, any look-up or connection beyond loopback.

@@ -1,77 +1,83 @@
 """dvc.yaml against the code that it runs, and what each part of the package may import."""
 
 import ast
+import graphlib
 import re
 import subprocess
 import sys
+from collections import defaultdict
 
 import pytest
 from ruamel.yaml import YAML
 
-from calibrant.tasks.settings.file import load_params
-from calibrant.tasks.sources import sources
-
-from .imports import ROOT, imported_files
+from .driver import ROOT
 
 STAGES = {
     name: stage.get("do", stage)
     for name, stage in YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"].items()
+    if name != "identity"
 }
 UNTRACKED = ("compute.device", "compute.ray")
+# The identity says whether these two run their network, which is all that they read of `fit`.
+SWITCHED = {"embed": "fit.features", "nli": "fit.features"}
+# What each property of the settings is made from.
+DERIVED = {
+    "ingest.is_demo": "ingest.cohort",
+    "labeler.pretrained": "labeler.base",
+    "nli_model": "nli.model",
+    "generator_spec": "generate.model",
+    "criterion_spec": "criterion",
+}
 
 
 @pytest.mark.parametrize("name", STAGES)
-def test_deps_are_exactly_the_code_that_the_stage_imports(name):
-    listed = {dep for dep in STAGES[name]["deps"] if dep.startswith("calibrant/")}
-    assert listed == imported_files(name)
+def test_every_stage_depends_on_its_own_identity_and_on_no_source_file(name):
+    stage = STAGES[name]
+    assert stage["deps"][0] == f"data/identity/{stage['cmd'].split()[-1]}.json"
+    assert all(dep.startswith(("data/", "${")) for dep in stage["deps"])
 
 
 @pytest.mark.parametrize("name", STAGES)
 def test_every_setting_that_a_stage_reads_is_among_its_params(name):
-    tasks = [file for file in imported_files(name) if file.startswith("calibrant/tasks/")]
-    source = "".join((ROOT / file).read_text() for file in tasks)
-    declared = [key for key in STAGES[name].get("params", []) if isinstance(key, str)]
-    source = source.replace("ingest.is_demo", "ingest.cohort").replace(
-        "labeler.pretrained", "labeler.base"
-    )
+    source, declared = (ROOT / f"tasks/{name}.py").read_text(), STAGES[name].get("params", [])
+    for derived, setting in DERIVED.items():
+        source = source.replace(f"params.{derived}", f"params.{setting}")
     for key in re.findall(r"\bparams\.(\w+(?:\.\w+)?)", source):
-        assert key in UNTRACKED or any(
+        assert key in (*UNTRACKED, SWITCHED.get(name)) or any(
             f"{key}.".startswith(f"{entry}.") or entry == key + ".${key}" for entry in declared
         ), key
 
 
-def test_stages_with_outside_inputs_depend_on_their_fingerprints():
-    keys = {
-        name: entry["fingerprints.yaml"]
-        for name, stage in STAGES.items()
-        for entry in stage.get("params", [])
-        if isinstance(entry, dict)
-    }
-    outside = [stage.replace("@digits", "") for stage in sources(load_params(ROOT / "params.yaml"))]
-    assert keys == {
-        name: [f"{name}_${{key}}" if name in ("classifier", "logits") else name] for name in outside
-    }
-
-
-def test_only_flows_and_workspace_commands_know_prefect_or_dvc():
-    allowed = {
-        "prefect": ("flows",),
-        "dvc": ("workspace",),
-        "calibrant.flows": ("flows", "commands"),
-        "calibrant.workspace": ("flows", "commands", "workspace"),
-        "calibrant.tasks": ("flows", "commands", "workspace", "tasks"),
-    }
-    for file in (
-        *ROOT.glob("calibrant/**/*.py"),
-        *ROOT.glob("flows/*.py"),
-        *ROOT.glob("tasks/**/*.py"),
-    ):
+@pytest.fixture(scope="module")
+def imports():
+    """By folder or top-level module: the others, and the outside packages, that it imports."""
+    found = defaultdict(set)
+    patterns = ("calibrant/**/*.py", "flows/**/*.py", "tasks/**/*.py")
+    for file in (file for pattern in patterns for file in ROOT.glob(pattern)):
         part = file.relative_to(ROOT).as_posix().removeprefix("calibrant/").split("/")[0]
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
-                module = getattr(node, "module", None) or node.names[0].name
-                for package, parts in allowed.items():
-                    assert not f"{module}.".startswith(f"{package}.") or part in parts, file
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                names = ((prefix + alias.name).removeprefix("calibrant.") for alias in node.names)
+                found[part.removesuffix(".py")] |= {name.split(".")[0] for name in names}
+    return {part: names - {part} for part, names in found.items()}
+
+
+def test_imports_run_one_way(imports):
+    allowed = {
+        "prefect": {"flows"},
+        "dvc": {"workspace"},
+        "flows": {"commands"},
+        "workspace": {"flows", "commands"},
+        "tasks": {"flows", "commands", "workspace"},
+        "ruamel": {"workspace", "tasks"},
+    }
+    for name, parts in allowed.items():
+        assert {part for part in imports if name in imports[part]} <= parts, name
+
+
+def test_no_two_parts_import_each_other(imports):
+    graphlib.TopologicalSorter(imports).prepare()
 
 
 def loaded_by(code):
@@ -97,6 +103,7 @@ def test_the_library_and_help_start_without_torch_prefect_or_dvc(code):
 
 def test_models_import_where_only_torch_and_transformers_are_installed():
     absent = ["pandas", "pyarrow", "scipy", "sklearn", "datasets", "pydantic", "dvc", "prefect"]
+    absent.append("ruamel")
     files = [file.relative_to(ROOT) for file in ROOT.glob("calibrant/models/**/[!_]*.py")]
     modules = [".".join(file.with_suffix("").parts) for file in files]
     code = f"sys.modules.update(dict.fromkeys({absent})); import {', '.join(modules)}"

@@ -15,8 +15,7 @@ from calibrant.cohorts.demo.write import write_demo
 from calibrant.models.hub import locate
 from calibrant.tasks.settings.file import load_params
 
-from .driver import init
-from .imports import ROOT
+from .driver import ROOT, init
 
 
 def install(source, folder, env):
@@ -44,7 +43,7 @@ def test_the_demo_runs_from_an_installed_package(env, tmp_path, source):
         (package,) = tmp_path.glob("*.whl")
     locate(load_params(ROOT / "params.yaml").nli.model)
     workspace = init(tmp_path / "workspace", install(package, tmp_path / "venv", env))
-    assert (workspace / "calibrant").resolve().is_relative_to(tmp_path / "venv")
+    assert not (workspace / "calibrant").exists()
 
     assert "21 stages ran" in workspace.run().text
     assert workspace.git("status", "--porcelain") == "?? dvc.lock\n"

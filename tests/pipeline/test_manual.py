@@ -10,7 +10,7 @@ import pytest
 from calibrant.cli import parse
 from calibrant.workspace.params import change_params, parse_assignments
 
-from .imports import ROOT
+from .driver import ROOT
 
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 

@@ -6,7 +6,7 @@ from calibrant.errors import InputError
 from calibrant.tasks.settings.file import load_params, read_yaml
 from calibrant.workspace.params import change_params, parse_assignments, quote_dates
 
-from .imports import ROOT
+from .driver import ROOT
 
 CLEAN = (ROOT / "params.yaml").read_text()
 

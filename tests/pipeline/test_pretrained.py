@@ -6,15 +6,16 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+from huggingface_hub import constants
 from huggingface_hub.errors import HfHubHTTPError
 
 from calibrant.errors import InputError, is_transient
 from calibrant.models import hub
 from calibrant.tasks.settings.file import load_params
-from calibrant.tasks.sources import FINGERPRINTS, record_fingerprints
+from calibrant.tasks.sources import FINGERPRINTS, pin_models, record_fingerprints
 from calibrant.workspace.pretrained import require_usable
 
-from .imports import ROOT
+from .driver import ROOT
 
 OLD, NEW = "1" * 40, "b" * 40
 
@@ -28,8 +29,9 @@ def params():
 def remote(params, tmp_path, monkeypatch):
     """A stand-in for the hub, whose main branch is at `head`, and an empty cache."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(hub.constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setenv("CALIBRANT_MODEL_COMMITS", "{}")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     cached = tmp_path / "cache" / f"models--{params.nli.model.replace('/', '--')}"
     state = SimpleNamespace(head=OLD, error=None, cached=cached)
 
@@ -45,39 +47,39 @@ def remote(params, tmp_path, monkeypatch):
             (snapshot / file).touch()
         return snapshot
 
-    monkeypatch.setattr(hub, "HfApi", lambda: SimpleNamespace(model_info=model_info))
-    monkeypatch.setattr(hub, "snapshot_download", download)
+    monkeypatch.setattr(hub.hf, "HfApi", lambda: SimpleNamespace(model_info=model_info))
+    monkeypatch.setattr(hub.hf, "snapshot_download", download)
     return state
 
 
 def test_every_machine_loads_the_recorded_commit(params, remote):
     name = params.nli.model
-    assert record_fingerprints(params, ["nli"]) == [{}]
-    assert record_fingerprints(params, ["nli"], ask_hub=True) == [{name: f"revision {OLD}"}]
+    assert record_fingerprints(params, ["nli"])["nli"] == {}
+    assert record_fingerprints(params, ["nli"], ask_hub=True)["nli"] == {name: f"revision {OLD}"}
     remote.head = NEW
-    hub.snapshot_download(name, None, None)
+    hub.hf.snapshot_download(name, None, None)
     (remote.cached / "refs").mkdir()
     (remote.cached / "refs/main").write_text(NEW)
     assert hub.locate(name).name == OLD
 
     remote.error = AssertionError("a cached model needs no connection")
-    assert record_fingerprints(params, ["nli"], ask_hub=True) == [{name: f"revision {OLD}"}]
+    assert record_fingerprints(params, ["nli"], ask_hub=True)["nli"] == {name: f"revision {OLD}"}
     assert hub.locate(name).name == OLD
     FINGERPRINTS.write_text(FINGERPRINTS.read_text().replace(OLD, NEW))
-    assert record_fingerprints(params, ["nli"]) == [{name: f"revision {NEW}"}]
+    assert record_fingerprints(params, ["nli"])["nli"] == {name: f"revision {NEW}"}
     assert hub.locate(name).name == NEW
 
 
 def test_a_new_workspace_takes_the_cached_commit_without_asking(params, remote):
-    hub.snapshot_download(params.nli.model, NEW, None)
+    hub.hf.snapshot_download(params.nli.model, NEW, None)
     remote.error = AssertionError("a cached model needs no connection")
-    assert record_fingerprints(params, ["nli"]) == [{params.nli.model: f"revision {NEW}"}]
+    assert record_fingerprints(params, ["nli"])["nli"] == {params.nli.model: f"revision {NEW}"}
 
 
 def test_a_branch_is_no_pin(params, remote):
     FINGERPRINTS.write_text(f"nli:\n  {params.nli.model}: revision main\n")
     with pytest.raises(InputError, match="one commit"):
-        hub.locate(params.nli.model)
+        pin_models()
 
 
 @pytest.mark.parametrize(("status", "again"), [(0, True), (503, True), (429, True), (404, False)])

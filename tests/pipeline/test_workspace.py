@@ -101,8 +101,8 @@ def test_an_upgrade_brings_the_new_graph_and_keeps_the_users_params(logits_works
         ),
     ]:
         (package / file).write_text((package / file).read_text().replace(old, new))
-    (workspace / "calibrant").unlink()
 
+    assert "`calibrant init .`" in workspace.dvc("repro", fails=True).text
     assert "sets.novelty" in workspace.run("sets").text
     assert "sets.novelty: 3" in (workspace / "dvc.lock").read_text()
     params = (workspace / "params.yaml").read_text()
