@@ -114,7 +114,7 @@ def _code(stage: Stage, kinds: list[str]) -> Identity:
     if version := constant(task, "TRAINING_VERSION"):
         return {"training_version": version}
     schemas = (Params.model_fields[group].annotation.__module__ for group in stage.groups)
-    return {"code": code_identity(task, *kinds, *schemas, apart_from=Params.__module__)}
+    return {"code": code_identity(task, *kinds, *schemas, not_through=Params.__module__)}
 
 
 def _precision(params: Params, memo: "_Memo") -> str:

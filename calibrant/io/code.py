@@ -14,21 +14,21 @@ PACKAGE = Path(__file__).parents[1]
 _BY_NAME = r"calibrant(\.\w+)+\.?"
 
 
-def code_identity(*modules: str, apart_from: str = "") -> str:
+def code_identity(*modules: str, not_through: str = "") -> str:
     """Hash these modules of calibrant, and all of calibrant that they import, even lazily.
 
-    The module `apart_from` doesn't count, nor does what is reached only through it.
+    The imports of the module `not_through` aren't followed.
     """
     digests: dict[str, bytes] = {}
     waiting = list(modules)
     while waiting:
         name = waiting.pop()
-        if name not in digests and name != apart_from and (file := _file(name)):
+        if name not in digests and (file := _file(name)):
             source = file.read_bytes()
             digest, imported = _read(source)
             pages = sorted(file.parent.glob("*.html")) if b'.html"' in source else []
             digests[name] = content_key(digest, *map(Path.read_bytes, pages))
-            waiting += imported
+            waiting += imported if name != not_through else []
     return content_key(*sorted(digests.values())).hex()
 
 

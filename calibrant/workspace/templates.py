@@ -77,7 +77,7 @@ def _keep_trained_models(profile: str) -> None:
 
 def _has_trained(stage: Stage, params: Params) -> bool:
     if stage.task == "finetune":
-        return not (params.finetune.generator or params.generate.samples)
+        return not params.outside_generator
     if stage.task == "labeler":
         return params.labeler.weights == "train"
     if not runs_network(params, stage):

@@ -66,8 +66,9 @@ def test_code_that_all_share_changes_all_but_training(edit):
     [
         ("tasks/select.py", {"select"}, {"fit", "features", "generate", "label", "nli"}),
         ("tasks/settings/selection.py", {"select"}, {"ingest", "generate", "label", "nli"}),
+        ("tasks/settings/__init__.py", {"generate", "select"}, set()),
         ("tasks/settings/sets.py", {"calibrate@digits"}, {"ingest", "generate", "select"}),
-        ("conformal/sets/*.py", {"calibrate@digits"}, {"logits@digits", "generate", "fit"}),
+        ("conformal/sets/scaling.py", {"calibrate@digits"}, {"logits@digits", "generate", "fit"}),
         ("conformal/selection/*.py", {"select"}, {"ingest", "generate", "label", "nli"}),
         ("criteria/findings.py", {"judge"}, {"ingest", "generate", "label", "nli"}),
         ("report/page.html", {"report", "sets_report"}, {"select", "evaluate@digits"}),
