@@ -6,11 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import regex
-from rouge_score.tokenize import NON_ALPHANUM_RE
 
 Words = Sequence[str]
 LONGEST_WORD = 40  # characters
-_BLANKS = NON_ALPHANUM_RE.sub(lambda run: " " * len(run[0]), "".join(map(chr, range(256)))).encode()
+_BLANKS = re.sub(rb"[^a-z0-9]", b" ", bytes(range(256)))  # what ROUGE takes for no part of a word
 _ASCII_SIGN = re.compile(r"[<=>+$%]|-\.?\d")
 # Scripts that put no spaces between words. Line_Break=SA is Thai, Lao, Khmer and their like.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=SA}]"

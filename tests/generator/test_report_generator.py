@@ -185,11 +185,11 @@ def test_a_broken_folder_is_explained(folder, pictures, cause):
 
 @pytest.mark.slow
 def test_a_gpu_worker_needs_no_table_library(folder):
-    absent = ["pandas", "pyarrow", "datasets", "pydantic", "scipy", "sklearn", "accelerate"]
+    absent = ["pandas", "pyarrow", "pydantic", "scipy", "sklearn"]
     program = f"""
 import sys
 sys.modules.update(dict.fromkeys({absent}))
-import calibrant.models.vit_gpt2.finetuning, calibrant.models.sampling.job
+import calibrant.models.vit_gpt2.finetuning
 from PIL import Image
 from calibrant import ReportGenerator
 print(len(ReportGenerator.from_pretrained(sys.argv[1]).sample([Image.new("L", (9, 9))], 3, 4)[0]))

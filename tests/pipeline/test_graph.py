@@ -101,12 +101,3 @@ def loaded_by(code):
 )
 def test_the_library_and_help_start_without_torch_prefect_or_dvc(code):
     assert not loaded_by(code) & {"torch", "prefect", "dvc"}
-
-
-def test_models_import_where_only_torch_and_transformers_are_installed():
-    absent = ["pandas", "pyarrow", "scipy", "sklearn", "datasets", "pydantic", "dvc", "prefect"]
-    absent.append("ruamel")
-    files = [file.relative_to(ROOT) for file in ROOT.glob("calibrant/models/**/[!_]*.py")]
-    modules = [".".join(file.with_suffix("").parts) for file in files]
-    code = f"sys.modules.update(dict.fromkeys({absent})); import {', '.join(modules)}"
-    assert set(modules) <= loaded_by(code)

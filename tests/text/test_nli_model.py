@@ -106,7 +106,7 @@ def test_a_model_that_cannot_be_downloaded_is_named(monkeypatch):
     def no_network():
         raise ConnectionError
 
-    monkeypatch.setattr(hub, "HfApi", no_network)
+    monkeypatch.setattr(hub.hf, "HfApi", no_network)
     with pytest.raises(InputError, match=r"example/absent.*give its path"):
         NliModel.load("example/absent")
 

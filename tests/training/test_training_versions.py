@@ -1,7 +1,8 @@
 """Only a raised TRAINING_VERSION retrains, so a change to training must come with one.
 
 If a test here fails, training has changed: raise the stage's TRAINING_VERSION, and record the new
-outputs under the new number. Never edit the outputs of a number that has been released.
+outputs under the new number. Never edit the outputs of a number that has been released. Another
+version of transformers may draw other starting weights, and fail the generator's test by itself.
 
 The tolerance allows for rounding on other CPUs. Nothing uses dropout, whose draws differ by CPU.
 """
