@@ -7,6 +7,7 @@ features, run the workspace with `uncertainty` among `fit.features` first.
 """
 
 import argparse
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,41 +15,47 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from calibrant.alignment.evidence import Evidence
 from calibrant.alignment.predictors import PREDICTORS
 from calibrant.alignment.splits import Shares
-from calibrant.alignment.study import NORMAL_DRAFT, THRESHOLD, Design, Recipe, run_study, summarise
-from calibrant.criteria.findings import Criterion, abnormal
-from calibrant.tasks import outputs as stored
+from calibrant.alignment.study import NORMAL_DRAFT, THRESHOLD, Design, Method, run_study, summarise
+from calibrant.annotators import CHEST
+from calibrant.criteria import Texts
+from calibrant.criteria.verdicts import Verdicts
+from calibrant.tasks import outputs
 from calibrant.tasks.settings.file import load_params
 
 NEEDS_NLI = "entailment|contradiction|NumSet|Semantic entropy"
 
 
-def described(data, params, criterion):
-    """Each study's draft and features, in several versions."""
-    tables = {}
+def versions():
+    """The held-out studies, with drafts and features in several versions."""
+    own, stored = outputs.read_drafting(), outputs.read_labelled(CHEST)
+    references = outputs.read_references(outputs.read_drafts(CHEST)[0], CHEST)
+    criterion = own.criterion if references.verdicts is None else Verdicts()
+    rows = np.arange(len(stored))
+
+    def judged(table, order=rows):
+        """Samples and embedding depend on the pixels alone, so they move with the image."""
+        evidence = Evidence.of(table, CHEST, stored.evidence.embeddings).take(order)
+        drafts = Texts.of(table["draft"].iloc[order], evidence.labels)
+        return replace(stored, evidence=evidence, aligned=criterion.aligned(drafts, references))
+
     for choice in ("first", "consensus"):
-        drafting = stored.drafting_of(
-            data, criterion, **params.features.model_dump() | {"draft": choice}
+        drafting = replace(own, choice=choice) if references.verdicts is None else own
+        table = pd.concat(drafting.describe(some) for _, some in outputs.sample_batches(CHEST))
+        if choice == "consensus" and len(of_nli := table.filter(regex=NEEDS_NLI).columns):
+            yield "with NLI", judged(table)
+            table = table.drop(columns=of_nli)
+        yield choice, judged(table)
+        yield (
+            f"{choice}, shuffled images",
+            judged(table, np.random.default_rng(0).permutation(rows)),
         )
-        tables[choice] = pd.concat(stored.described_batches(data, drafting), ignore_index=True)
-    own = tables["consensus"]
-    tables["consensus"] = own.drop(columns=own.filter(regex=NEEDS_NLI).columns)
-    if tables["consensus"].shape != own.shape:
-        tables["with NLI"] = own
-    return tables
-
-
-def with_shuffled_images(table, data, criterion):
-    """Samples and embedding depend on the pixels alone, so they move with the image."""
-    order = np.random.default_rng(0).permutation(len(table))
-    moved = table.iloc[order].assign(study_id=table["study_id"].to_numpy())
-    evidence = stored.label_drafts(table, data, criterion).evidence.take(order)
-    return replace(stored.label_drafts(moved, data, criterion), evidence=evidence)
 
 
 def quality(studies):
-    ill, called = abnormal(studies.references), abnormal(studies.evidence.labels)
+    ill, called = CHEST.abnormal(studies.references), studies.evidence.abnormal
     return {
         "aligned": studies.aligned.mean(),
         "aligned, abnormal references": studies.aligned[ill].mean(),
@@ -71,7 +78,7 @@ def recipes(own):
         families = [other for other in own.families if other != family]
         yield f"  without {family}", "consensus", replace(own, families=families)
     for predictor in PREDICTORS:
-        paper = Recipe(["uncertainty"], predictor, Shares(0.2, 0.5, 0))
+        paper = Method(["uncertainty"], predictor, Shares(0.2, 0.5, 0))
         yield f"the paper's, {predictor}", "first", paper
 
 
@@ -90,21 +97,17 @@ def main():
     parser.add_argument("--labelled", type=int, default=500)
     parser.add_argument("--splits", type=int, default=200)
     args = parser.parse_args()
-    params, data = load_params(args.workspace / "params.yaml"), args.workspace / "data"
-    criterion = Criterion(**params.criterion.model_dump())
-    tables = described(data, params, criterion)
-    studies = {name: stored.label_drafts(table, data, criterion) for name, table in tables.items()}
-    for name in ("first", "consensus"):
-        studies[f"{name}, shuffled images"] = with_shuffled_images(tables[name], data, criterion)
-    print(f"Shares of {len(tables['first']):,} held-out studies' drafts:")
+    os.chdir(args.workspace)
+    params, studies = load_params(), dict(versions())
+    print(f"Shares of {len(studies['first']):,} held-out studies' drafts:")
     print(pd.DataFrame(map(quality, studies.values()), list(studies)).round(3).to_string())
 
-    own = Recipe(
+    own = Method(
         [family for family in params.fit.features if family != "uncertainty"],
         params.fit.predictor,
         Shares(**params.split.model_dump()),
         delta=params.select.delta,
-        taught=stored.taught_image_score(data, params.seed),
+        taught=outputs.read_image_score(CHEST),
     )
     design = Design([args.labelled], 500, args.splits, [0.1, 0.2], compare=False)
     rows = {}

@@ -2,21 +2,23 @@
 
     python benchmarks/precision.py FLOAT32_WORKSPACE BFLOAT16_WORKSPACE
 
-Both get the same splits and the first one's settings. The standard error is over splits: it leaves
-out the luck of the samples, which differ wherever rounding tips a draw.
+Both get the same splits and the first one's settings, but each its own criterion.
+The standard error is over splits: it leaves out the luck of the samples, which differ
+wherever rounding tips a draw.
 """
 
 import argparse
+from contextlib import chdir
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
 from calibrant.alignment.splits import Shares
-from calibrant.alignment.study import Design, Recipe, run_study
-from calibrant.criteria.findings import Criterion
+from calibrant.alignment.study import Design, Method, run_study
+from calibrant.annotators import CHEST
 from calibrant.io.artifacts import read_parquet
-from calibrant.tasks.outputs import read_labelled, taught_image_score
+from calibrant.tasks.outputs import read_image_score, read_labelled
 from calibrant.tasks.settings.file import load_params
 
 
@@ -34,16 +36,19 @@ def main():
         parser.error("the workspaces hold different studies")
 
     params = load_params(args.workspaces[0] / "params.yaml")
-    criterion = Criterion(**params.criterion.model_dump())
-    recipe = Recipe(params.fit.features, params.fit.predictor, Shares(**params.split.model_dump()))
+    recipe = Method(params.fit.features, params.fit.predictor, Shares(**params.split.model_dump()))
     design = Design([args.labelled], 500, args.splits, [0.1, 0.2, 0.3], compare=False)
-    studies = [read_labelled(data, criterion) for data in folders]
+    studies, recipes = [], []
+    for workspace in args.workspaces:
+        with chdir(workspace):
+            studies.append(read_labelled(CHEST))
+            recipes.append(replace(recipe, taught=read_image_score(CHEST)))
     print(f"Equal drafts: {(first['draft'] == second['draft']).mean():.1%} of {len(first)}")
     print(f"Aligned: {studies[0].aligned.mean():.1%} and {studies[1].aligned.mean():.1%}")
 
     records = (
-        run_study(each, replace(recipe, taught=taught_image_score(data, 0)), design, params.seed)
-        for each, data in zip(studies, folders, strict=True)
+        run_study(each, own, design, params.seed)
+        for each, own in zip(studies, recipes, strict=True)
     )
     a, b = (
         each[each["method"] == recipe.predictor].set_index("alpha")[["fdr", "power"]]

@@ -1,4 +1,4 @@
-"""Time and memory of the six selection stages, at full width and any number of studies.
+"""Time and memory of the selection stages, at full width and any number of studies.
 
     python benchmarks/selection_stages.py OPENI_LABELS_CSV --studies 200000
 

@@ -4,6 +4,7 @@ Tiny models with random weights leave the stages' own costs in view. No two text
 """
 
 import argparse
+import os
 import resource
 import sys
 import tempfile
@@ -11,6 +12,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -21,16 +23,14 @@ from calibrant.io.artifacts import write_parquet
 from calibrant.models.labeler.folder import save_trained
 from calibrant.models.labeler.start import small_start
 from calibrant.models.nli import CLASSES
-from calibrant.shards.entailment import compare_samples
-from calibrant.shards.labelling import LabelJob, label_cohort
-from calibrant.shards.text_jobs import Hardware
+from calibrant.tasks import label, nli
 
 WORDS = [f"word{number}" for number in range(200)]
 
 
 def prepare(folder: Path, studies: int, samples: int) -> None:
     network, tokenizer = small_start(WORDS * 2)
-    save_trained(network, tokenizer, [], folder / "labeler")
+    save_trained(network, tokenizer, [], folder / "data/labeler")
     size = {"hidden_size": 32, "pooler_hidden_size": 32, "intermediate_size": 32}
     config = DebertaV2Config(
         vocab_size=len(tokenizer),
@@ -48,20 +48,26 @@ def prepare(folder: Path, studies: int, samples: int) -> None:
     words, lengths = np.array(WORDS), random.integers(8, 30, studies * (samples + 1))
     texts = [" ".join(random.choice(words, length)) for length in lengths]
     rest = pd.DataFrame({"study_id": ids, "report": texts[:studies], "labelled": True})
-    write_parquet(rest.assign(**dict.fromkeys(CONDITIONS, np.int8(0))), folder / "rest")
+    write_parquet(rest.assign(**dict.fromkeys(CONDITIONS, np.int8(0))), folder / label.REST)
     rows = {"study_id": ids.repeat(samples), "sample": np.tile(range(samples), studies)}
-    write_parquet(pd.DataFrame({**rows, "text": texts[studies:]}), folder / "samples")
+    write_parquet(pd.DataFrame({**rows, "text": texts[studies:]}), folder / label.SAMPLES)
+    # With verdicts, the stage doesn't check the labeler, whose random weights would fail.
+    write_parquet(
+        rest[["study_id"]].assign(aligned=True), folder / "data/generate/verdicts.parquet"
+    )
 
 
 def measure(stage: str, folder: Path) -> str:
-    hardware, store, seconds = Hardware.pick("cpu", "auto"), folder / f"{stage} store", []
+    os.chdir(folder)
+    params = SimpleNamespace(
+        compute=SimpleNamespace(device="cpu", precision="auto", ray=None),
+        labeler=SimpleNamespace(checkpoint=None, references="auto"),
+        nli_model="nli",
+    )
+    store, seconds = Path("data/.store", stage), []
     for _ in range(2):
         start = time.process_time()
-        if stage == "nli":
-            compare_samples(folder / "samples", folder / "nli", hardware, store, folder / "logits")
-        else:
-            job = LabelJob(folder / "labeler", None, hardware)
-            label_cohort(job, folder / "samples", folder / "rest", store, folder / "labels")
+        {"label": label, "nli": nli}[stage].run(params)
         seconds.append(time.process_time() - start)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak *= 1 if sys.platform == "darwin" else 1024

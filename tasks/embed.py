@@ -25,15 +25,13 @@ FEWEST_STUDIES, MOST_STUDIES = 300, 20_000
 def run(params: Params) -> None:
     columns = ["study_id", "patient_id", "labelled", *CHEST.columns]
     studies = read_parquet(TRAINING / "studies.parquet", columns).query("labelled")
-    if (
-        "image" not in params.fit.features
-        or params.generate.samples
-        or len(studies) < FEWEST_STUDIES
-    ):
+    needed, draws = "image" in params.fit.features and not params.generate.samples, {}
+    if needed and len(studies) >= FEWEST_STUDIES:
+        studies = studies[:: -(-len(studies) // MOST_STUDIES)]
+        draws = _embed(params, studies["study_id"].tolist())
+    if not any(draw.vectors for draw in draws.values()):  # a generator needn't give any
         write_json({"embeddings": "none: not needed, or too few labels"}, FOLDER / "skipped.json")
         return
-    studies = studies[:: -(-len(studies) // MOST_STUDIES)]
-    draws = _embed(params, studies["study_id"].tolist())
     write_parquet(vector_table(draws), FOLDER / "embeddings.parquet")
     with threadpool_limits(1):  # rounding would otherwise depend on the number of threads
         score, _ = ImageScore.fit(

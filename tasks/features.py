@@ -7,6 +7,9 @@ import pyarrow as pa
 from calibrant import kinds
 from calibrant.alignment.drafts import Drafting
 from calibrant.alignment.phrasing import Phrasing
+from calibrant.criteria.findings import Findings
+from calibrant.criteria.verdicts import NO_VERDICTS
+from calibrant.errors import InputError
 from calibrant.io.artifacts import parquet_writer, read_parquet, write_json
 from calibrant.tasks import outputs
 from calibrant.tasks.settings import Params
@@ -29,7 +32,11 @@ def _drafting(params: Params) -> Drafting:
     """A team's own verdicts are about the first sample, and don't rest on the labeler's reading."""
     settings, criterion = params.features, kinds.build("calibrant.criteria", params.criterion_spec)
     if outputs.GIVEN_VERDICTS.exists():
-        return Drafting("first", settings.max_repetition, criterion)
+        # People judge only the draft, so samples and the fixed normal draft still need a rule.
+        rule = Findings() if criterion.needs == "verdict" else criterion
+        return Drafting("first", settings.max_repetition, rule)
+    if criterion.needs == "verdict":
+        raise InputError(NO_VERDICTS)
     reports = read_parquet(outputs.TRAINING, ["report"])["report"].tolist()
     phrasing = Phrasing.fit(reports if settings.bar_word_salad else [])
     return Drafting(settings.draft, settings.max_repetition, criterion, phrasing)

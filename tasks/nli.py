@@ -35,10 +35,8 @@ def _compare(params: Params, model: str) -> Counter[str]:
     job = Comparing(locate(model).absolute(), *hardware(params))
     check_folder(job.folder)
     results = job.logits(lambda: (texts for _, texts in _studies()), text_runner(params, "nli"))
-    counts, studies = (
-        Counter(studies=0, pairs=0, cut_pairs=0),
-        zip(_studies(), results, strict=True),
-    )
+    counts = Counter(studies=0, pairs=0, cut_pairs=0)
+    studies = zip(_studies(), results, strict=True)
     with parquet_writer(Path("data/nli/logits.parquet"), SCHEMA) as writer:
         while group := list(islice(studies, STUDIES_PER_GROUP)):
             rows = {study_id: logits.ravel() for (study_id, _), (logits, _) in group}

@@ -71,10 +71,8 @@ class Selector:
         and otherwise half of the patients, who fit the predictor."""
         as_level(self.alpha, "alpha")
         values, barred = self._read(evidence)
-        aligned, patients = (
-            as_flags(aligned, "aligned", len(values)),
-            as_patients(groups, len(values)),
-        )
+        aligned = as_flags(aligned, "aligned", len(values))
+        patients = as_patients(groups, len(values))
         learns = values.ndim == 2
         if training is not None:
             refuse_shared_patients(patients, ~training)
@@ -87,7 +85,10 @@ class Selector:
             taught = values[training], aligned[training], patients[training]
             self.predictor_ = fit_predictor(self.predictor, *taught, self.random_state)
         self.training_ = training
-        self.trained_ = set() if groups is None else set(np.asarray(groups)[training].tolist())
+        self.trained_: set[Hashable] = set()
+        if groups is not None and training.any():
+            codes, names = as_codes(groups, "groups", len(values))
+            self.trained_ = {names[code] for code in np.unique(codes[training])}
         self.scores_ = self._score(values[~training], barred[~training])
         self.aligned_, self.patients_ = aligned[~training], patients[~training]
         self.strata_ = None if strata is None else np.asarray(strata)[~training]

@@ -18,10 +18,11 @@ def study_limit(patients: np.ndarray) -> int:
     return int(np.quantile(sizes[sizes > 0], SHARE_WITHIN_LIMIT, method="inverted_cdf"))
 
 
-def earlier_studies(patients: np.ndarray) -> np.ndarray:
-    """How many earlier rows have each row's patient. A row counts if this is under the limit."""
+def earlier_studies(patients: np.ndarray, marked: np.ndarray | None = None) -> np.ndarray:
+    """How many earlier rows, or `marked` ones, have each row's patient."""
+    counts = np.ones(len(patients), np.intp) if marked is None else marked
     order = np.argsort(patients, kind="stable")
-    sizes = np.bincount(patients)
-    earlier = np.empty(len(patients), np.intp)
-    earlier[order] = np.arange(len(patients)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    return earlier
+    totals = np.bincount(patients, counts).astype(np.intp)
+    running = np.empty(len(patients), np.intp)
+    running[order] = np.cumsum(counts[order])
+    return np.asarray(running - counts - (np.cumsum(totals) - totals)[patients])

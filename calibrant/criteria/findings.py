@@ -5,14 +5,10 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from calibrant.conditions import (
-    CONDITIONS,
-    PATHOLOGIES,
-    POSITIVE,
-    reported,
-)
+from calibrant.conditions import CONDITIONS, PATHOLOGIES, POSITIVE, reported
 from calibrant.conditions.sides import sides_of
 from calibrant.criteria import Texts
+from calibrant.errors import InputError
 
 # CheXpert's hierarchy (Irvin et al., 2019): each of these is a vaguer name for the others.
 PARENTS = {
@@ -50,6 +46,10 @@ class Findings:
     miss_no_pathology: bool = True
     invent_no_pathology: bool = True
     needs: ClassVar[Literal["report", "verdict"]] = "report"
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.min_agreement <= len(CONDITIONS):
+            raise InputError(f"min_agreement must be from 0 to {len(CONDITIONS)}")
 
     def aligned(self, drafts: Texts, references: Texts) -> np.ndarray:
         return self.match(Reading.of(drafts), Reading.of(references))

@@ -8,6 +8,8 @@ import numpy as np
 from calibrant.criteria import Texts
 from calibrant.errors import InputError
 
+NO_VERDICTS = "there are no verdicts: give generate.samples a column `aligned`."
+
 
 @dataclass(frozen=True)
 class Verdicts:
@@ -15,7 +17,7 @@ class Verdicts:
 
     def aligned(self, drafts: Texts, references: Texts) -> np.ndarray:
         if references.verdicts is None:
-            raise InputError("there are no verdicts: give generate.samples a column `aligned`.")
+            raise InputError(NO_VERDICTS)
         return references.verdicts
 
     def forgives(self) -> str:

@@ -9,6 +9,7 @@ from typing import ClassVar, Literal, Protocol
 import numpy as np
 
 from calibrant.io.hashes import content_key
+from calibrant.kinds import spec_of
 from calibrant.models.sampling.settings import Sampling
 from calibrant.shards.job import Runner, Work, job_identity
 
@@ -53,7 +54,7 @@ class Generator(Protocol):
         """A folder or a hub name. A workspace pins it, and a release keeps a copy."""
 
     def identity(self) -> str:
-        """What tells this model from any other, such as the hash of its weights."""
+        """What tells this model from another with the same options: a hash of its weights."""
 
     def load(self, sampling: Sampling, device: str, precision: str) -> Sampler: ...
 
@@ -71,7 +72,8 @@ class Drawing:
         return map(_unpack, run(self, inputs, Input.key))
 
     def identity(self) -> str:
-        settings = {"model": self.generator.identity(), "precision": self.precision}
+        options = spec_of(self.generator) | {"weights": self.generator.identity()}  # not a path
+        settings = {"model": options, "precision": self.precision}
         module = type(self.generator).__module__
         return job_identity(settings | asdict(self.sampling), module, "torch", "transformers")
 

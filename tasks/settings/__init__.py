@@ -39,6 +39,8 @@ class Params(
     def _kinds_exist(self) -> Self:
         if self.generate.model and self.generate.samples:
             raise ValueError("generate.model and generate.samples each name a generator: keep one")
+        if self.generate.model and self.generate.model.get("kind") == "table":
+            raise ValueError("generate.model can't be a table: give its path in generate.samples")
         for key, package, spec in (
             ("generate.model", "calibrant.generators", self.generate.model),
             ("criterion.rule", "calibrant.criteria", self.criterion.rule),

@@ -12,9 +12,10 @@ import yaml
 
 import calibrant
 from calibrant.cohorts.store import write_images
+from calibrant.conditions import CONDITIONS
 from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.models.vit_gpt2.generator import ReportGenerator
-from calibrant.tasks import embed, finetune, generate, needs, nli
+from calibrant.tasks import embed, finetune, generate, networks, nli
 from calibrant.tasks.settings import Params
 
 DEMO = Path(calibrant.__file__).parent / "templates/demo.yaml"
@@ -56,7 +57,7 @@ def workspace(spots, tmp_path, monkeypatch):
 def sampled(network, monkeypatch):
     """With a generator in place and shards of 8: the size of each shard that gets sampled."""
     network.save(finetune.FOLDER)
-    monkeypatch.setattr(generate, "SHARD_STUDIES", 8)
+    monkeypatch.setattr(networks, "_STUDIES_IN_A_SHARD", 8)
     original, sizes = ReportGenerator.generate, []
 
     def counted(self, images, sampling):
@@ -87,11 +88,11 @@ def test_the_stages_give_what_the_library_gives(spots):
 def test_training_images_are_embedded_as_held_out_ones_are(sampled, monkeypatch):
     monkeypatch.setattr(embed, "FEWEST_STUDIES", 10)
     training = read_parquet(finetune.TRAINING / "studies.parquet")
-    write_parquet(
-        training.assign(labelled=training.index < 20), finetune.TRAINING / "studies.parquet"
-    )
+    labels = dict.fromkeys(CONDITIONS, np.int8(training.index % 2))
+    training = training.assign(labelled=training.index < 20, **labels)
+    write_parquet(training, finetune.TRAINING / "studies.parquet")
     hold_out(range(20))
-    for stage in (needs, embed, generate):
+    for stage in (embed, generate):
         stage.run(settings())
     own, held_out = (read_parquet(f / "embeddings.parquet") for f in (embed.FOLDER, OUT))
     assert own["study_id"].tolist() == IDS[:20]
@@ -99,14 +100,14 @@ def test_training_images_are_embedded_as_held_out_ones_are(sampled, monkeypatch)
 
 
 def test_networks_that_no_feature_uses_do_not_run(sampled):
-    write_parquet(
-        pd.DataFrame({"study_id": IDS * 9, "labelled": True}), embed.TRAINING / "studies.parquet"
-    )
+    training = {"study_id": IDS * 9, "patient_id": IDS * 9, "labelled": True}
+    labels = dict.fromkeys(CONDITIONS, np.int8(0))
+    write_parquet(pd.DataFrame(training | labels), embed.TRAINING / "studies.parquet")
     params = settings()
     params = params.model_copy(
         update={"fit": params.fit.model_copy(update={"features": ["labels"]})}
     )
-    for stage in (needs, embed, nli):
+    for stage in (embed, nli):
         stage.run(params)
     written = [*Path("data/embed").iterdir(), *Path("data/nli").iterdir()]
     assert [path.name for path in written] == ["skipped.json"] * 2

@@ -93,7 +93,7 @@ def run():
 
 @pytest.fixture(scope="session")
 def finished(tmp_path_factory):
-    """A workspace after all six stages. Tests only read it."""
+    """A workspace after all of STAGES. Tests only read it."""
     folder = tmp_path_factory.mktemp("finished")
     write_upstream(folder / "data")
     run_stages(folder)

@@ -4,16 +4,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from calibrant.annotators import CHEST
 from calibrant.conditions import CONDITIONS, NEGATIVE, PATHOLOGIES, POSITIVE, UNCERTAIN
 from calibrant.conditions.sides import LEFT, RIGHT, sides_of
-from calibrant.criteria.findings import NORMAL_REPORT, PAPER, Criterion, Reading, abnormal
+from calibrant.criteria import Texts
+from calibrant.criteria.findings import PAPER, Findings
 
 NORMAL = {"No Finding": POSITIVE}
 EFFUSION, PNEUMOTHORAX = "Pleural Effusion", "Pneumothorax"
 
 
 def read(classes, text=""):
-    return Reading.of([text], np.array([classes.get(name, 0) for name in CONDITIONS], np.int8))
+    return Texts.of([text], np.int8([[classes.get(name, 0) for name in CONDITIONS]]))
 
 
 @pytest.mark.parametrize(
@@ -34,7 +36,7 @@ def read(classes, text=""):
 )
 def test_by_labels(draft, reference, by_paper, by_default):
     assert PAPER.aligned(read(draft), read(reference)) == by_paper
-    assert Criterion().aligned(read(draft), read(reference)) == by_default
+    assert Findings().aligned(read(draft), read(reference)) == by_default
 
 
 @pytest.mark.parametrize(
@@ -51,8 +53,8 @@ def test_by_labels(draft, reference, by_paper, by_default):
 )
 def test_by_side(draft, reference, aligned):
     both = read({EFFUSION: POSITIVE}, draft), read({EFFUSION: POSITIVE}, reference)
-    assert Criterion().aligned(*both) == aligned
-    assert PAPER.aligned(*both) and Criterion(invent_no_pathology=False).aligned(*both)
+    assert Findings().aligned(*both) == aligned
+    assert PAPER.aligned(*both) and Findings(invent_no_pathology=False).aligned(*both)
 
 
 def test_a_parent_on_the_other_side_is_a_new_finding():
@@ -61,7 +63,7 @@ def test_a_parent_on_the_other_side_is_a_new_finding():
         draft = read(
             {"Consolidation": 1, "Lung Opacity": 1}, f"{side} opacity. Left consolidation."
         )
-        assert Criterion().aligned(draft, reference) == aligned
+        assert Findings().aligned(draft, reference) == aligned
 
 
 @pytest.mark.parametrize(
@@ -91,8 +93,8 @@ def test_the_side_of_each_finding(text, expected):
 
 @given(st.lists(st.integers(0, 3), min_size=14, max_size=14), st.text("leftright effusion.,no"))
 def test_a_report_is_aligned_with_itself(codes, text):
-    reading = Reading.of([text], np.array(codes, np.int8))
-    assert Criterion(14).aligned(reading, reading)
+    reading = Texts.of([text], np.int8([codes]))
+    assert Findings(14).aligned(reading, reading)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +107,7 @@ def test_a_report_is_aligned_with_itself(codes, text):
 )
 def test_a_generator_that_ignores_the_image_is_right_only_where_it_happens_to_be(claims):
     labels = np.random.default_rng(0).choice(4, (5000, 14), p=[0.7, 0.06, 0.2, 0.04])
-    aligned = Criterion().aligned(read(claims), Reading(labels, 0 * labels))
+    aligned = Findings().aligned(read(claims)[np.zeros(5000, int)], Texts.of([""] * 5000, labels))
     for row, credited in zip(labels, aligned, strict=True):
         found = {name for name, code in zip(PATHOLOGIES, row, strict=False) if code in (1, 3)}
         assert credited == (found == claims.keys())
@@ -114,6 +116,7 @@ def test_a_generator_that_ignores_the_image_is_right_only_where_it_happens_to_be
 def test_a_fixed_normal_report_meets_the_papers_rule_on_most_real_studies(shared):
     table = pd.read_csv(shared / "openi/labels.csv")[list(CONDITIONS)]
     labels = table.replace({0: NEGATIVE, -1: UNCERTAIN}).fillna(0).to_numpy(np.int8)
-    references = Reading(labels, 0 * labels)
-    assert PAPER.aligned(NORMAL_REPORT, references).mean() == pytest.approx(0.87, abs=0.005)
-    assert (Criterion().aligned(NORMAL_REPORT, references) == ~abnormal(labels)).all()
+    references = Texts.of([""] * len(labels), labels)
+    normal = Texts.normal(CHEST.normal, len(labels))
+    assert PAPER.aligned(normal, references).mean() == pytest.approx(0.87, abs=0.005)
+    assert (Findings().aligned(normal, references) == ~CHEST.abnormal(labels)).all()

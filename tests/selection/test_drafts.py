@@ -6,14 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calibrant.alignment.drafts import Drafting, Samples
+from calibrant.alignment.drafts import Drafting
+from calibrant.alignment.evidence import Samples
 from calibrant.alignment.phrasing import Phrasing
 from calibrant.cohorts.demo.population import Population, visits
 from calibrant.cohorts.demo.wording import compose
 from calibrant.conditions import CONDITIONS
-from calibrant.criteria.findings import Criterion
+from calibrant.criteria.findings import Findings
 
-CONSENSUS = Drafting("consensus", 0.6, Criterion())
+CONSENSUS = Drafting("consensus", 0.6, Findings())
 SALAD = "Effusion no the is size or. Clear there heart a lungs pleural are."
 
 

@@ -1,4 +1,5 @@
 import json
+from contextlib import chdir
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +10,12 @@ from sklearn.metrics import roc_auc_score
 from calibrant import select
 from calibrant.alignment.scorer import Scorer
 from calibrant.alignment.splits import Shares
-from calibrant.alignment.study import Design, Recipe, draw_split, run_study, summarise
+from calibrant.alignment.study import Design, Method, draw_split, run_study, summarise
+from calibrant.annotators import CHEST
 from calibrant.conditions import CONDITIONS
-from calibrant.criteria.findings import Criterion
+from calibrant.generators import Draw
 from calibrant.io.artifacts import read_json, read_parquet, write_parquet
+from calibrant.tasks import embed
 from calibrant.tasks import outputs as stored
 
 PAPER = {
@@ -25,6 +28,11 @@ PAPER = {
 
 def table(folder, name):
     return read_parquet(folder / f"data/{name}.parquet")
+
+
+def labelled(folder):
+    with chdir(folder):
+        return stored.read_labelled(CHEST)
 
 
 def contents(folder):
@@ -64,14 +72,14 @@ def test_no_score_depends_on_calibration_or_test_labels(workspace, run, changes)
     before = table(workspace, "fit/scores")
     assert before.groupby("patient_id")["split"].nunique().max() == 1
     spoil_references(workspace, before["split"].isin(["calibration", "test"]))
-    run(workspace, ["fit"], **changes)
+    run(workspace, ["judge", "fit"], **changes)
     after = table(workspace, "fit/scores")
     assert after["score"].equals(before["score"]) and not after["aligned"].equals(before["aligned"])
 
 
 def test_no_decision_depends_on_test_labels(finished, workspace, run):
     spoil_references(workspace, table(workspace, "fit/scores")["split"] == "test")
-    run(workspace, ["fit", "select"])
+    run(workspace, ["judge", "fit", "select"])
     before, after = (table(folder, "select/decisions") for folder in (finished, workspace))
     assert before.drop(columns="aligned").equals(after.drop(columns="aligned"))
     assert before["selected"].any() and before["certified"].any()
@@ -80,10 +88,10 @@ def test_no_decision_depends_on_test_labels(finished, workspace, run):
 @pytest.mark.parametrize("predictor", ["logistic", "forest", "xgboost"])
 def test_the_stored_scorer_gives_new_studies_the_same_scores(workspace, run, predictor):
     run(workspace, ["fit"], fit={"predictor": predictor})
-    ((_, samples),) = stored.sample_batches(workspace / "data")
-    embeddings = np.stack(table(workspace, "generate/embeddings")["embedding"])
-    again = Scorer.load(workspace / "data/fit/scorer.json").score_samples(samples, embeddings)
     scored = table(workspace, "fit/scores")
+    with chdir(workspace):
+        samples = stored.read_samples(scored["study_id"], CHEST)
+    again = Scorer.load(workspace / "data/fit/scorer.json").score_samples(samples)
     assert again["score"].equals(scored["score"])
     test = scored[scored["split"] == "test"]
     auc = json.loads((workspace / "data/metrics/fit.json").read_text())["test_auc"]
@@ -96,7 +104,8 @@ def test_a_scorer_of_format_1_keeps_its_words_even_when_saved_again(finished, tm
     assert content["drafting"].pop("a_to_z") is False
     path.write_text(json.dumps(content | {"format": 1}))
     Scorer.load(path).save(path)
-    _, samples = next(stored.sample_batches(finished / "data"))
+    with chdir(finished):
+        ((_, samples),) = stored.sample_batches(CHEST)
     greek = replace(samples, texts=[["καρδιά"] * len(texts) for texts in samples.texts])
     old, new = (Scorer.load(file).drafting for file in (path, finished / "data/fit/scorer.json"))
     assert (new.describe(greek)["Deg Jaccard"] == 0).all()
@@ -112,14 +121,20 @@ def test_barred_drafts_never_pass_even_if_all_are_aligned(workspace, run):
     assert "learned nothing" in (workspace / "data/report/reports.txt").read_text()
 
 
-def test_own_verdicts_judge_the_first_sample_without_images_or_likelihoods(workspace, run):
+def test_a_criterion_of_verdicts_needs_some(workspace, run):
+    with pytest.raises(ValueError, match=r"give generate\.samples a column `aligned`"):
+        run(workspace, ["features"], criterion={"rule": {"kind": "verdicts"}})
+
+
+@pytest.mark.parametrize("rule", [None, {"kind": "verdicts"}])
+def test_own_verdicts_judge_the_first_sample_without_images_or_likelihoods(workspace, run, rule):
     samples = table(workspace, "generate/samples").assign(log_likelihood=np.nan)
     first = samples[samples["sample"] == 0]
     verdicts = first[["study_id"]].assign(aligned=first["text"].str.contains("clear"))
     write_parquet(samples, workspace / "data/generate/samples.parquet")
     write_parquet(verdicts, workspace / "data/generate/verdicts.parquet")
     (workspace / "data/generate/embeddings.parquet").unlink()
-    run(workspace)
+    run(workspace, criterion={"rule": rule})
     decisions = table(workspace, "select/decisions")
     assert decisions["aligned"].equals(decisions["draft"].str.contains("clear"))
     assert decisions["selected"].any()
@@ -145,10 +160,19 @@ def test_a_tiny_cohort_passes_nothing_and_says_why(tmp_path, upstream, run, stud
 
 
 def test_the_studys_splits_keep_patients_whole(finished):
-    studies = stored.read_labelled(finished / "data", Criterion())
+    studies = labelled(finished)
     parts = draw_split(studies, 500, 300, Shares(0.2, 0.5, 0), np.random.default_rng(0))
     assert [len(part) for part in parts] == pytest.approx([100, 250, 150, 300], rel=0.2)
     assert pd.Index(np.concatenate([np.unique(part.patients) for part in parts])).is_unique
+
+
+def test_the_study_breaks_ties_if_selection_does(workspace, run):
+    """NumSet takes a few values, so unbroken ties cost it power."""
+    power = []
+    for break_ties in (False, True):
+        run(workspace, ["study"], select={"break_ties": break_ties})
+        power.append(table(workspace, "study/curves").query("method == 'NumSet'")["power"].sum())
+    assert power[0] < power[1]
 
 
 def test_the_study_covers_every_method(finished):
@@ -158,11 +182,11 @@ def test_the_study_covers_every_method(finished):
 
 
 def test_the_default_recipe_holds_the_fdr_and_passes_more_than_the_papers(finished):
-    studies = stored.read_labelled(finished / "data", Criterion())
+    studies = labelled(finished)
     design = Design([500], 400, 60, [0.1, 0.2], compare=False)
     families = ["uncertainty", "likelihood", "labels", "conditions", "image"]
     ours, papers = (
-        summarise(run_study(studies, Recipe(features, "logistic", shares), design, 0))
+        summarise(run_study(studies, Method(features, "logistic", shares), design, 0))
         for features, shares in [(families, Shares(0, 0.4, 0)), (families[:1], Shares(0.2, 0.5, 0))]
     )
     assert (ours["fdr"] <= ours["alpha"] + 2 * ours["fdr_se"]).all()
@@ -178,18 +202,20 @@ def test_without_nli_the_other_features_still_score(workspace, run):
     assert table(workspace, "select/decisions")["selected"].any()
 
 
-def test_the_training_patients_labels_teach_the_image_score(workspace, run):
+def test_the_training_patients_labels_teach_the_image_score(workspace, run, monkeypatch):
     """Their images here show the reverse of their labels, so the score must turn round."""
     run(workspace, ["fit"])
     before = table(workspace, "fit/normal_draft")
     training = table(workspace, "label/references").join(
         table(workspace, "holdout/rest").drop(columns="study_id")
     )
-    embeddings = table(workspace, "generate/embeddings")
-    embeddings["embedding"] = -embeddings["embedding"]
-    write_parquet(training, workspace / "data/holdout/training/studies.parquet")
-    write_parquet(embeddings, workspace / "data/embed/embeddings.parquet")
-    run(workspace, ["fit"])
+    seen = table(workspace, "generate/embeddings").set_index("study_id")["embedding"]
+    draws = {study: Draw([], [], [], [], {"embedding": -vector}) for study, vector in seen.items()}
+    monkeypatch.setattr(embed, "_embed", lambda params, study_ids: draws)
+    write_parquet(
+        training.assign(labelled=True), workspace / "data/holdout/training/studies.parquet"
+    )
+    run(workspace, ["embed", "fit"])
     after = table(workspace, "fit/normal_draft")
     assert roc_auc_score(before["aligned"], before["score"]) > 0.8
     assert roc_auc_score(after["aligned"], after["score"]) < 0.2

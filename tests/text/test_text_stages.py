@@ -11,15 +11,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from calibrant.alignment.entailment import Comparing
 from calibrant.conditions import CONDITIONS, POSITIVE
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.models.labeler import Labeler
 from calibrant.models.nli import NliModel
 from calibrant.models.text.batches import TextRunner
-from calibrant.shards import text_jobs
-from calibrant.shards.entailment import NliJob
-from calibrant.tasks import label, labeler, nli
+from calibrant.tasks import label, labeler, networks, nli
 from calibrant.tasks.settings.text import LabelerSettings
 
 SAMPLES, REST = Path("data/generate/samples.parquet"), Path("data/holdout/rest.parquet")
@@ -60,7 +59,7 @@ def run_all(params):
 @pytest.fixture
 def params(tmp_path, monkeypatch, nli_folder, chexbert, bert_folder, reports):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(text_jobs._SHARD_SIZES, "cpu", 32)
+    monkeypatch.setitem(networks._TEXTS_IN_A_SHARD, "cpu", 32)
     monkeypatch.setattr(Labeler, "check", lambda labeler: None)  # these weights are random
     chexbert(tmp_path / "chexbert.pth")
     write_parquet(studies(reports(30, seed=5)), labeler.TRAINING)
@@ -134,7 +133,9 @@ def test_a_labeler_that_misreads_stops_the_stage_unless_people_judge_the_drafts(
     with pytest.raises(InputError, match="misreads plain sentences"):
         label.run(params)
     assert not Path("data/label").exists()
-    write_parquet(read_parquet(REST, ["study_id"]).assign(aligned=True), label.VERDICTS)
+    write_parquet(
+        read_parquet(REST, ["study_id"]).assign(aligned=True), SAMPLES.with_name("verdicts.parquet")
+    )
     label.run(params)
     assert Path("data/label/samples.parquet").exists()
 
@@ -269,9 +270,9 @@ def test_ray_writes_the_bytes_of_a_local_run_though_a_worker_is_killed(
     shutil.rmtree("data/.store")
 
     @dataclass(frozen=True)
-    class Mortal(NliJob):
+    class Mortal(Comparing):
         def load(self):
-            work = NliJob.load(self)
+            work = Comparing.load(self)
 
             def dying_once(pairs):
                 if len(pairs) < 32 and not killed.exists():
@@ -281,7 +282,7 @@ def test_ray_writes_the_bytes_of_a_local_run_though_a_worker_is_killed(
 
             return dying_once
 
-    monkeypatch.setattr("calibrant.shards.entailment.NliJob", Mortal)
+    monkeypatch.setattr("calibrant.alignment.entailment.Comparing", Mortal)
     params.compute.ray = "local"
     assert run_all(params) == local
     assert killed.exists()

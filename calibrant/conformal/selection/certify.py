@@ -129,10 +129,9 @@ def _evidence(
     cluster, so both sums gain one imagined patient who is wrong throughout. Without repeats the
     effect is exactly 1.
     """
-    by_patient = np.argsort(patients, kind="stable")
     wrong = misaligned.astype(np.int64)
-    rows_so_far = _running_sum(np.ones_like(wrong), patients, by_patient)
-    wrong_so_far = _running_sum(wrong, patients, by_patient)
+    rows_so_far = earlier_studies(patients) + 1
+    wrong_so_far = earlier_studies(patients, wrong) + wrong
     # Sums over patients of n^2, e^2 and n e, for n rows and e errors, from what each row adds.
     rows_squared = np.cumsum(2 * rows_so_far - 1)[passed - 1]
     wrong_squared = np.cumsum(wrong * (2 * wrong_so_far - 1))[passed - 1]
@@ -144,14 +143,6 @@ def _evidence(
     independent = errors * (1 - rate)
     inflation = (clustered + worst**2) / (independent + worst)
     return errors, np.where(worst > 1, np.maximum(inflation, 1), 1), worst
-
-
-def _running_sum(values: np.ndarray, patients: np.ndarray, by_patient: np.ndarray) -> np.ndarray:
-    """For each row, the sum over it and its patient's earlier rows."""
-    totals = np.bincount(patients, values).astype(np.int64)
-    running = np.empty_like(values)
-    running[by_patient] = np.cumsum(values[by_patient])
-    return running - (np.cumsum(totals) - totals)[patients]
 
 
 def _binomial_tail(errors: np.ndarray, rows: np.ndarray, alpha: float) -> np.ndarray:
