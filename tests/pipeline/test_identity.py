@@ -68,7 +68,7 @@ def test_code_that_all_share_changes_all_but_training(edit):
         ("tasks/settings/selection.py", {"select"}, {"ingest", "generate", "label", "nli"}),
         ("tasks/settings/__init__.py", {"generate", "select"}, set()),
         ("tasks/settings/sets.py", {"calibrate@digits"}, {"ingest", "generate", "select"}),
-        ("conformal/sets/scaling.py", {"calibrate@digits"}, {"logits@digits", "generate", "fit"}),
+        ("conformal/sets/confts.py", {"calibrate@digits"}, {"logits@digits", "generate", "fit"}),
         ("conformal/selection/*.py", {"select"}, {"ingest", "generate", "label", "nli"}),
         ("criteria/findings.py", {"judge"}, {"ingest", "generate", "label", "nli"}),
         ("report/page.html", {"report", "sets_report"}, {"select", "evaluate@digits"}),
@@ -162,12 +162,12 @@ def test_experiments_find_the_cohort_the_inputs_and_the_store(own_cohort, how):
     (workspace / "data/inputs").mkdir()
     (workspace / "data/inputs/seen.csv").write_text("patient_id\nnobody\n")
     setting = "holdout.trained_patients=data/inputs/seen.csv"
-    printed = workspace.dvc("exp", "run", how, "--name", "tried", "-S", setting, "holdout").text
+    printed = workspace.dvc("exp", "run", how, "-S", setting, "holdout").text
     if how == "--queue":
         printed = workspace.dvc("exp", "run", "--run-all").text
     assert "No id in holdout.trained_patients" in printed
     assert ", 0 to compute" in printed
     assert workspace.outputs() == before
-    workspace.dvc("exp", "apply", "tried")
+    workspace.set({"holdout.trained_patients": "data/inputs/seen.csv"})
+    assert not workspace.dvc("repro", "holdout").ran  # The experiment's results are taken.
     assert workspace.outputs()["data/ingest"] != before["data/ingest"]
-    assert not workspace.dvc("repro", "holdout").ran
