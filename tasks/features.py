@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from calibrant import kinds
 from calibrant.alignment.drafts import Drafting
-from calibrant.alignment.phrasing import Phrasing
+from calibrant.alignment.gates import Phrasing
 from calibrant.criteria.findings import Findings
 from calibrant.criteria.verdicts import NO_VERDICTS
 from calibrant.errors import InputError

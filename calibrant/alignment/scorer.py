@@ -9,8 +9,8 @@ import pandas as pd
 
 from calibrant.alignment.drafts import FAMILIES, PLAIN_CONSENSUS, Drafting
 from calibrant.alignment.evidence import DRAFT_COLUMNS, Evidence, Labelled, Samples, stacked
+from calibrant.alignment.gates import Phrasing
 from calibrant.alignment.image_score import Sight
-from calibrant.alignment.phrasing import Phrasing
 from calibrant.alignment.predictors import Predictor, auc, fit_predictor, predictor_from_json
 from calibrant.alignment.probe import COUNTS, NORMAL_IMAGE, Probe
 from calibrant.alignment.uncertainty import feature_of

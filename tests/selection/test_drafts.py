@@ -8,7 +8,7 @@ import pytest
 
 from calibrant.alignment.drafts import Drafting
 from calibrant.alignment.evidence import Samples
-from calibrant.alignment.phrasing import Phrasing
+from calibrant.alignment.gates import Phrasing
 from calibrant.cohorts.demo.population import Population, visits
 from calibrant.cohorts.demo.wording import compose
 from calibrant.conditions import CONDITIONS
