@@ -96,8 +96,9 @@ def _same_draws(now: pd.DataFrame, then: pd.DataFrame, release: Release) -> bool
         for first, second in zip(now["texts"], then["texts"], strict=True)
     ]
     turns = (~same).sum() / (tokens @ kept + (~same).sum() or 1)
-    gaps = np.abs(now["log_likelihoods"].to_numpy(float) - then["log_likelihoods"].to_numpy(float))
-    close = gaps[same].sum() <= 0.05 * tokens[same].sum()
+    # NaN where the generator gives none.
+    new, old = (np.nan_to_num(side["log_likelihoods"].to_numpy(float)) for side in (now, then))
+    close = np.abs(new - old)[same].sum() <= 0.05 * tokens[same].sum()
     return bool(close and turns <= _MOST_TURNS[release.settings.precision])
 
 

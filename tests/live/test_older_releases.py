@@ -16,15 +16,17 @@ import transformers
 
 from calibrant.alignment.selector import Decision
 from calibrant.conditions import CONDITIONS
-from calibrant.criteria.findings import Criterion, Reading
+from calibrant.criteria import Texts
+from calibrant.criteria.findings import Findings
 from calibrant.io.artifacts import read_parquet
 from calibrant.live import ledger, scoring
 from calibrant.live.intake import inbox
 from calibrant.live.release import Machine, Release
+from calibrant.models.nli import NliModel
 from calibrant.workspace import live, releases
 from calibrant.workspace.versions import live_release
 
-FORMAT_1 = "09a3554"
+COMMITS = {1: "09a3554", 2: "1112802"}  # by the format of their releases
 # Runs on that commit's code, with that commit's own fixtures.
 RELEASE_AND_USE = """
 import json, os, runpy, shutil, sys
@@ -45,6 +47,7 @@ error = 1 - json.loads(Path("data/metrics/fit.json").read_text())["aligned"]
 run_stages(["select"], {"select.alpha": round(0.85 * error, 2)})
 assert main(["release"]) == 0
 assert main(["triage", str(root / "first")]) == 0
+assert main(["audit", str(root / "early.csv")]) == 0
 shutil.copytree(root / "then", root / "now", symlinks=True)
 assert main(["triage", str(root / "second")]) == 0
 assert main(["audit", str(root / "reports.csv")]) == 0
@@ -52,12 +55,12 @@ assert main(["audit", str(root / "reports.csv")]) == 0
 
 
 @pytest.fixture
-def old_code(tmp_path):
+def old_code(tmp_path, format_):
     archive = subprocess.run(
-        ["git", "archive", FORMAT_1], cwd=Path(__file__).parents[2], capture_output=True
+        ["git", "archive", COMMITS[format_]], cwd=Path(__file__).parents[2], capture_output=True
     )
     if archive.returncode:
-        pytest.skip(f"git lacks commit {FORMAT_1}, which makes releases of format 1")
+        pytest.skip(f"git lacks commit {COMMITS[format_]}, which makes format {format_}")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(tmp_path / "code", filter="data")
     return tmp_path / "code"
@@ -88,13 +91,15 @@ def recorded(workspace, file):
 
 
 @pytest.mark.slow
-def test_a_release_of_format_1_decides_and_is_audited_as_before(
-    old_code, calibrant, clinic, tmp_path, monkeypatch
+@pytest.mark.parametrize("format_", COMMITS)
+def test_an_older_release_decides_and_is_audited_as_before(
+    format_, old_code, calibrant, clinic, tmp_path, monkeypatch
 ):
     studies, then, now = clinic.studies(200), tmp_path / "then", tmp_path / "now"
     clinic.manifest(studies[:50], tmp_path / "first")
     clinic.manifest(studies[50:], tmp_path / "second")
     studies.drop(columns="picture").to_csv(tmp_path / "reports.csv", index=False)
+    studies[:30].drop(columns="picture").to_csv(tmp_path / "early.csv", index=False)
     save_deberta(tmp_path / "nli")
     subprocess.run(
         [sys.executable, "-c", RELEASE_AND_USE, old_code, tmp_path],
@@ -111,11 +116,12 @@ def test_a_release_of_format_1_decides_and_is_audited_as_before(
         ("audit", tmp_path / "reports.csv"),
         ("release", "--promote", 1),
     ]:
-        assert "forgives invented findings" in calibrant(*command)
-    assert "forgives invented" in (live.LEDGER.latest("triage") / ledger.PAGE).read_text("utf-8")
+        assert ("forgives invented findings" in calibrant(*command)) == (format_ == 1)
+    page = (live.LEDGER.latest("triage") / ledger.PAGE).read_text("utf-8")
+    assert ("forgives invented" in page) == (format_ == 1)
     old, new = (recorded(side, ledger.DECISIONS).drop(columns="decided_at") for side in (then, now))
-    # The one change: a patient's studies past the limit go to review.
-    frequent = new["reason"] == Decision.FREQUENT
+    # The one change, in format 1: a patient's studies past the limit go to review.
+    frequent = (new["reason"] == Decision.FREQUENT) & (format_ == 1)
     assert frequent.mean() < 0.1
     old.loc[frequent, ["passed", "cleared"]] = False
     old.loc[frequent, "reason"] = Decision.FREQUENT.value
@@ -123,16 +129,25 @@ def test_a_release_of_format_1_decides_and_is_audited_as_before(
     assert len(new) == 200 and 0 < new["passed"].sum() < 200
     outcomes = recorded(now, ledger.OUTCOMES)
     assert outcomes["aligned"].equals(recorded(then, ledger.OUTCOMES)["aligned"])
+    assert len(outcomes) == 200
 
-    # Today's criterion and pairs would have given something else.
     release = Release.open(releases.FOLDER / live_release())
-    models, reports = scoring.Models(release, Machine()), outcomes["report"].tolist()
-    drafts = Reading.of(new["draft"].tolist(), new[list(CONDITIONS)].to_numpy())
-    references = Reading.of(reports, models.labeler.label(reports).classes)
-    assert (outcomes["aligned"] & ~Criterion().aligned(drafts, references)).any()
-    mended = scoring.NliModel.load(tmp_path / "nli", "cpu", "float32")
-    assert abs(mended.compare(reports[:5]) - models.nli.compare(reports[:5])).max() > 0.01
+    assert release.format == format_
+    if format_ == 1:
+        assert_todays_rules_would_differ(release, new, outcomes, tmp_path / "nli")
+        printed = calibrant("release", "--recalibrate", "2026-01-01", status=1)
+        assert "one-sided" in printed and "`calibrant run reports`" in printed
+        assert releases.names() == [release.name]
+    else:
+        assert live.AUDIT_TABLE.read_bytes() == (then / live.AUDIT_TABLE).read_bytes()
+        assert "It is live" in calibrant("release", "--recalibrate", "2026-01-01", "--promote")
+        assert Release.open(releases.FOLDER / live_release()).format == 2
 
-    printed = calibrant("release", "--recalibrate", "2026-01-01", status=1)
-    assert "one-sided" in printed and "`calibrant run reports`" in printed
-    assert releases.names() == [release.name]
+
+def assert_todays_rules_would_differ(release, decided, outcomes, nli):
+    models, reports = scoring.Models(release, Machine()), outcomes["report"].tolist()
+    drafts = Texts.of(decided["draft"], decided[list(CONDITIONS)].to_numpy())
+    references = Texts.of(reports, models.label([[report] for report in reports]))
+    assert (outcomes["aligned"] & ~Findings().aligned(drafts, references)).any()
+    mended = NliModel.load(nli, "cpu", "float32").compare(reports[:5])
+    assert abs(mended.ravel() - models.compare([reports[:5]])[0]).max() > 0.01

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
-from calibrant import certify_threshold
+from calibrant import certify_threshold, generators
 from calibrant.alignment.scorer import Scorer
 from calibrant.io.artifacts import read_parquet
 from calibrant.live import image_gate, probes, scoring
@@ -265,3 +265,60 @@ def test_a_team_with_its_own_generator(workspace, calibrant, rerun, decisions, t
         ~first.loc[passed, "aligned"]
     )
     assert len(passed) and "recalibrated" in calibrant("release", "--recalibrate", "2020-01-01")
+
+
+STOCK_GENERATOR = """
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from calibrant.generators import Draw
+
+
+@dataclass(frozen=True)
+class Stock:
+    weights: str
+    ending: str = ""
+    takes: ClassVar[str] = "images"
+
+    def identity(self):
+        return Path(self.weights, "config.json").read_text() + self.ending
+
+    def load(self, sampling, device, precision):
+        texts, size = Path(self.weights, "reports.txt").read_text().split("|"), sampling.n_samples
+
+        def draw(pixels):
+            text = texts[int(pixels.sum()) % len(texts)] + self.ending
+            return Draw([text] * size, [float("nan")] * size, [5] * size, [True] * size)
+
+        return lambda inputs: [draw(one.pixels) for one in inputs]
+
+
+KIND = Stock
+"""
+
+
+def test_a_generator_from_a_new_file(
+    workspace, calibrant, clinic, rerun, decisions, tmp_path, monkeypatch
+):
+    (tmp_path / "stock.py").write_text(STOCK_GENERATOR)
+    monkeypatch.setattr(generators, "__path__", [*generators.__path__, str(tmp_path)])
+    texts, weights = ["The lungs are clear", "There is a left pleural effusion"], tmp_path / "model"
+    weights.mkdir()
+    (weights / "config.json").write_text("{}")
+    (weights / "reports.txt").write_text("|".join(texts))
+    model = {"kind": "stock", "weights": str(weights), "ending": "."}
+    changes = {"generate.model": model, "holdout.no_patient_seen": True, "select.alpha": 0.8}
+    rerun("holdout", changes, skip=["labeler"])
+    calibrant("release", "--promote")
+
+    # The release has its own copy of the weights and the options.
+    shutil.rmtree(weights)
+    change_params({"generate.model": None})
+    studies = clinic.studies(30)
+    calibrant("triage", clinic.manifest(studies, tmp_path / "in"))
+    assert set(decisions()["draft"]) == {text + "." for text in texts}
+    assert set(decisions()["decision"]) == {"pass", "review"}
+    studies.drop(columns="picture").to_csv(tmp_path / "reports.csv")
+    assert "30 new reports" in calibrant("audit", tmp_path / "reports.csv")
+    assert "recalibrated" in calibrant("release", "--recalibrate", "2026-01-01")

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import calibrant as library
+from calibrant.alignment.scorer import Scorer
 from calibrant.alignment.selector import Decision
 from calibrant.cohorts.demo.population import Population
 from calibrant.cohorts.demo.write import write_demo
@@ -20,6 +21,7 @@ from calibrant.live.intake import inbox, listing
 from calibrant.live.reasons import Reason
 from calibrant.live.release import Release
 from calibrant.workspace import live
+from calibrant.workspace.params import change_params
 
 
 def live_release(workspace):
@@ -75,6 +77,27 @@ def test_bh_over_the_batch_is_an_option(workspace, calibrant, clinic, decisions,
     assert np.allclose(pd.to_numeric(table["p_value"]), expected.p_values)
     assert (expected.selected == (table["reason"] == Reason.SELECTED)).all()
     assert expected.selected.any()
+
+
+def test_bh_breaks_ties_if_the_release_does(
+    workspace, calibrant, clinic, rerun, tmp_path, monkeypatch
+):
+    score = Scorer.score
+    monkeypatch.setattr(Scorer, "score", lambda *arguments: score(*arguments).round(1))
+    rerun("fit", {"select.break_ties": True})
+    calibrant("release", "--promote")
+    change_params({"select.break_ties": False})
+    studies = clinic.studies(40).drop_duplicates("patient_id")
+    calibrant("triage", clinic.manifest(studies, tmp_path / "in"), "--bh")
+
+    table = read_parquet(live.LEDGER.latest("triage") / "decisions.parquet")
+    release = Release.open(next((workspace / "data/releases").glob("2-*")))
+    known, settings = release.calibration, release.settings
+    given = known["score"], known["aligned"], table["score"], settings.alpha, known["patient"]
+    untied = library.select(*given, break_ties=settings.seed)
+    assert np.array_equal(table["p_value"], untied.p_values)
+    assert np.array_equal(table["cleared"], untied.selected)
+    assert (untied.p_values < library.select(*given).p_values).mean() > 0.5
 
 
 def test_these_go_to_review(workspace, calibrant, clinic, decisions, tmp_path):
