@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
 
+from calibrant import telemetry
 from calibrant.errors import describe, is_debugging
 from calibrant.progress import log
 from calibrant.proxy import bypass_for_loopback
@@ -45,6 +46,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = parse(sys.argv[1:] if argv is None else argv)
+    telemetry.turn_off()
     bypass_for_loopback()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A column's name may be in any script.

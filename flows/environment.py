@@ -1,4 +1,4 @@
-"""Prefect's settings, which it reads from the environment when it is first imported."""
+"""Prefect's settings, which it reads when it is first imported, and our own server's secret."""
 
 import os
 import secrets
@@ -26,7 +26,19 @@ def configure_prefect(workspace: Path, port: int | None = None) -> None:
         os.environ.setdefault(name, value)
 
 
+# Without the secret, any local user could run code as us through the server.
 SECRET = Path("data/.prefect-secret")
+
+
+def has_team_server() -> bool:
+    """Prefect takes most of a second to import, so it is asked only if it has a file to read."""
+    home = Path(os.environ["PREFECT_HOME"])
+    files = (".env", "prefect.toml", "pyproject.toml", home / "profiles.toml")
+    if "PREFECT_PROFILES_PATH" in os.environ or any(Path(file).exists() for file in files):
+        from prefect.settings import PREFECT_API_URL
+
+        return bool(PREFECT_API_URL.value())
+    return bool(os.environ.get("PREFECT_API_URL"))
 
 
 def new_secret() -> str:

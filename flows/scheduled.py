@@ -24,7 +24,9 @@ from calibrant.flows.pipeline import run_flows
 from calibrant.progress import log
 from calibrant.tasks.settings.file import load_params
 from calibrant.tasks.sources import FINGERPRINTS
-from calibrant.workspace import checks, dvc, history, ledger, live, root, schedule
+from calibrant.workspace import history, ledger, live, root, schedule
+from calibrant.workspace.checks import Plan
+from calibrant.workspace.run import FAILED, Run
 from calibrant.workspace.schedule import Job, turn
 
 WORKSPACE = "CALIBRANT_WORKSPACE"
@@ -52,6 +54,9 @@ def triage() -> State:
 @flow(name="audit", persist_result=False)
 def audit() -> State:
     return _run_job("audit", lambda job: _run_live(live.audit, job))
+
+
+_FLOWS = {each.name: each for each in (pipeline, triage, audit)}
 
 
 def _run_job(name: str, work: Callable[[schedule.Job], str]) -> State:
@@ -102,12 +107,13 @@ def _with_retries(job: schedule.Job, work: Callable[[schedule.Job], str]) -> Any
 
 
 def _run_pipeline(job: schedule.Job) -> str:
-    plan = checks.make_plan(load_params(), list(dvc.FLOWS))
-    plan.report()
-    run = run_flows(plan)
+    plan = Plan(load_params())
+    run = Run(plan)
+    run_flows(run)
+    run.publish_cached()
     history.commit(["dvc.lock", FINGERPRINTS], "Record a scheduled run")
     faults = [problem for problems in plan.problems.values() for problem in problems]
-    faults += [f"{stage} failed." for stage, state in run.states.items() if state == "Failed"]
+    faults += [f"{stage} failed." for stage, state in run.states.items() if state == FAILED]
     faults += ["The results are not on the remote."] * run.cache.remote_down
     faults += ["The cohort's link leads nowhere: is its disk mounted?"] * plan.cohort_unreachable
     if run.transient or run.cache.remote_down or plan.transient or plan.cohort_unreachable:
@@ -135,7 +141,7 @@ def serve_jobs(workspace: Path, jobs: list[Job]) -> None:
     place = hashlib.sha256(f"{socket.gethostname()}:{workspace}".encode()).hexdigest()[:8]
     deployments = []
     for job in jobs:
-        deployment = globals()[job.name].to_deployment(
+        deployment = _FLOWS[job.name].to_deployment(
             f"workspace-{place}",
             schedule=Cron(job.cron, timezone=job.timezone),
             entrypoint_type=EntrypointType.MODULE_PATH,

@@ -1,4 +1,8 @@
-"""A Prefect server on loopback, for as long as one command runs."""
+"""A Prefect server on loopback, for as long as one command runs.
+
+Prefect has no public call to embed its server or to drain its workers. pyproject.toml bounds it to
+the versions tested with this.
+"""
 
 import contextvars
 import os
@@ -104,4 +108,4 @@ def wait_until_recorded(flow_run: UUID | None, tasks: int) -> None:
             runs = client.read_task_runs(flow_run_filter=of_run)
             if sum(bool(run.state and run.state.is_final()) for run in runs) >= tasks:
                 return
-            time.sleep(0.2)
+            time.sleep(0.05)

@@ -1,5 +1,7 @@
 """`python -m calibrant.tasks STAGE`, the command of every stage in dvc.yaml."""
 
+import atexit
+import gc
 import logging
 import os
 import sys
@@ -44,4 +46,6 @@ def _run(name: str) -> None:
 
 
 if __name__ == "__main__":
+    gc.set_threshold(10_000)  # Imports make many objects and little garbage,
+    atexit.register(gc.freeze)  # which Python would search once more as it exits.
     sys.exit(main(sys.argv[1]))

@@ -3,8 +3,6 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from calibrant import telemetry
-
 _SKIPPED = {
     "unmatched": "reports name no triaged study of that patient",
     "ambiguous": "reports have a name that fits several studies: give the triage's study_id",
@@ -26,7 +24,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    telemetry.turn_off()
     from calibrant.report.audit import month_table, sentences
     from calibrant.workspace import ledger, live, releases, root
 

@@ -3,57 +3,41 @@
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
-from calibrant import telemetry
-from calibrant.progress import duration, log
+from calibrant.progress import log
 
 if TYPE_CHECKING:
-    from calibrant.workspace.checks import Plan
     from calibrant.workspace.dvc import Stage
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("flow", nargs="?", choices=["reports", "sets"], help="by default, both")
+    parser.add_argument(
+        "--set",
+        metavar="KEY=VALUE",
+        action="append",
+        default=[],
+        help="check as if this setting were changed, as in select.alpha=0.1; nothing is written",
+    )
 
 
 def run(args: Namespace) -> int:
-    telemetry.turn_off()
-    from calibrant.tasks.settings.file import load_params
-    from calibrant.workspace import checks, dvc, root
+    from calibrant.workspace import params, root
+    from calibrant.workspace.checks import Plan
 
+    changes = params.parse_assignments(args.set)
     with root.enter():
-        names = [args.flow] if args.flow else list(dvc.FLOWS)
-        plan = checks.make_plan(load_params(), names, download=True)
-        seconds = _estimate(plan)
+        changed, text = params.try_changes(changes)
+        plan = Plan(changed, args.flow, unsaved=text)
+        plan.check_due(download=True)
     for name, stages in plan.flows.items():
         print(f"The {name} flow:")
         for stage in stages:
-            time = f"about {duration(seconds[stage.name])}" if stage.name in seconds else ""
-            print(f"  {stage.name:<22}{time:<15}{_prospect(stage)}")
-    if seconds:
-        print(f"The reports flow should take roughly {duration(sum(seconds.values()))}.")
+            print(f"  {stage.name:<22}{_prospect(stage)}")
     plan.report()
     if any(plan.problems.values()) or plan.out_of_reach:
         return 1
     log.info("Nothing stands in the way of `calibrant run`.")
     return 0
-
-
-def _estimate(plan: "Plan") -> dict[str, float]:
-    from calibrant.workspace.outlook import seconds
-
-    if not plan.outlook:
-        return {}
-    due = [stage for stage in plan.flows["reports"] if stage.reasons]
-    rate = 0.0
-    if any(stage.runs_network for stage in due):
-        from calibrant.models.runtime import pick_device, pick_dtype
-        from calibrant.models.speed import matmul_rate
-
-        device = pick_device("auto" if plan.params.compute.ray else plan.params.compute.device)
-        dtype = pick_dtype(device, plan.params.compute.precision)
-        rate = matmul_rate(device, dtype)
-        print(f"Networks run on {device} in {str(dtype).removeprefix('torch.')}.")
-    return {stage.name: seconds(plan.params, plan.outlook, stage.name, rate) for stage in due}
 
 
 def _prospect(stage: "Stage") -> str:

@@ -3,7 +3,6 @@
 import datetime
 from argparse import ArgumentParser, Namespace
 
-from calibrant import telemetry
 from calibrant.errors import InputError
 
 _NEW = ""  # --promote without a name
@@ -34,7 +33,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    telemetry.turn_off()
     from calibrant.workspace import ledger, live, releases, root
     from calibrant.workspace.versions import Versions, promoted_releases, write_promoted
 

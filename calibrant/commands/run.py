@@ -1,12 +1,15 @@
 """`calibrant run`."""
 
+import gc
 import signal
 import time
 from argparse import ArgumentParser, Namespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from calibrant import telemetry
 from calibrant.progress import duration, log
+
+if TYPE_CHECKING:
+    from calibrant.workspace.run import Run
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -22,43 +25,50 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     start = time.monotonic()
-    telemetry.turn_off()
-    from calibrant.flows.environment import configure_prefect
-    from calibrant.workspace import checks, dvc, params, root
+    gc.set_threshold(100_000)  # DVC and Prefect make many objects and little garbage.
+    from calibrant.flows.environment import configure_prefect, has_team_server
+    from calibrant.workspace import params, root
+    from calibrant.workspace.checks import Plan
+    from calibrant.workspace.run import REPORTS, Run
 
     changes = params.parse_assignments(args.set)
-    names = [args.flow] if args.flow else list(dvc.FLOWS)
     with root.enter() as workspace:
-        plan = checks.make_plan(params.change_params(changes), names)
-        plan.report()
-        if all(plan.problems.values()):
+        result = Run(Plan(params.change_params(changes), args.flow))
+        if not result.flows:
             return 1
         configure_prefect(workspace)
-        from calibrant.flows.pipeline import REPORTS, run_flows
-        from calibrant.flows.server import prefect_api
-
-        _stop_stages_on_signals()
-        with prefect_api():
-            result = run_flows(plan)
+        if result.due() or has_team_server():
+            _run_in_prefect(result)
+        result.publish_cached()
         summaries = result.summaries()
 
     print(f"\n{result.tally()}, in {duration(time.monotonic() - start)}.", flush=True)
     for name, summary in summaries.items():
         print(f"\n{summary}\nReport: {workspace / REPORTS / name}.html", flush=True)
-    for name in names:
-        if name not in summaries:
-            log.error("calibrant: the %s flow failed; the cause is above.", name)
-    return int(len(summaries) < len(names))
+    failed = [name for name in result.plan.flows if name not in summaries]
+    for name in failed:
+        log.error("calibrant: the %s flow failed; the cause is above.", name)
+    gc.freeze()  # Or Python spends most of a second on them as it exits.
+    return int(bool(failed))
 
 
-def _stop_stages_on_signals() -> None:
-    """The flows then end at once, as failed, and what has finished stays finished."""
+def _run_in_prefect(run: "Run") -> None:
+    from calibrant.flows.environment import has_team_server
     from calibrant.workspace.dvc import stop
 
     def handle(number: int, frame: Any) -> None:
+        """The flows then end at once, as failed, and what has finished stays finished."""
         log.error("calibrant: stopping. The next run goes on from here.")
         signal.signal(number, signal.SIG_DFL)
         stop()
 
     signal.signal(signal.SIGINT, handle)
     signal.signal(signal.SIGTERM, handle)
+    # A team's server must see every stage that runs, so nothing starts before it has answered.
+    with run.head_start(wanted=not has_team_server()) as relieved:
+        from calibrant.flows.pipeline import run_flows
+        from calibrant.flows.server import prefect_api
+
+        with prefect_api():
+            relieved.set()
+            run_flows(run)

@@ -4,7 +4,6 @@ from argparse import ArgumentParser, Namespace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from calibrant import telemetry
 from calibrant.errors import InputError
 from calibrant.progress import log
 
@@ -33,7 +32,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    telemetry.turn_off()
     from tzlocal import get_localzone_name
 
     from calibrant.flows.environment import configure_prefect

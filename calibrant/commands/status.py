@@ -4,8 +4,6 @@ import os
 from argparse import ArgumentParser, Namespace
 from datetime import UTC, datetime, timedelta
 
-from calibrant import telemetry
-
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
@@ -19,7 +17,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     """It answers while a run is going: only fetching the ledger takes a turn in the workspace."""
-    telemetry.turn_off()
     from calibrant.workspace import ledger, root, schedule
     from calibrant.workspace.versions import Versions
 

@@ -3,8 +3,6 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from calibrant import telemetry
-
 _REMARKS = {
     "taken as new patients": "came without a patient id, and were taken for new patients",
     "review, no patient id": (
@@ -42,7 +40,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    telemetry.turn_off()
     from calibrant.io.tables.write import output_format
     from calibrant.live.ledger import PAGE, TABLE, TRIAGE
     from calibrant.workspace import ledger, live, releases, root

@@ -1,32 +1,64 @@
-"""Find in seconds what would fail hours into a run."""
+"""What a run would do, and in seconds whatever would fail hours into it."""
 
 import shutil
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from calibrant.errors import InputError, is_transient
+from calibrant.errors import InputError, TransientError, is_transient
+from calibrant.models import hub
 from calibrant.progress import log
+from calibrant.tasks import identity
 from calibrant.tasks.graph import read_stages
-from calibrant.tasks.identity import write_identities
 from calibrant.tasks.settings import Params
-from calibrant.tasks.settings.file import read_yaml
-from calibrant.tasks.sources import FINGERPRINTS, Sources, sources
-from calibrant.workspace.dvc import REMOTE, Stage, open_repo, read_flows
-from calibrant.workspace.outlook import Outlook, disk_needed, fine_tunes, look_ahead
+from calibrant.tasks.settings.file import PARAMS
+from calibrant.tasks.sources import Sources, sources
+from calibrant.workspace import dvc, sizing
+from calibrant.workspace.dvc import Stage
 
 
-@dataclass
 class Plan:
-    params: Params
-    flows: dict[str, list[Stage]]
-    problems: dict[str, list[str]]  # by flow, which can't run while it has any
-    notes: list[str] = field(default_factory=list)
-    transient: bool = False  # A problem may pass, as a full disk or a failed download does.
-    cohort_unreachable: bool = False  # It was connected on this machine, and its link now dangles.
-    out_of_reach: bool = False  # The run would work, and pass nothing.
-    outlook: Outlook | None = None  # if stages of the reports flow are to run, on a known cohort
+    """The stages of one flow or of both, and what stands in their way.
+
+    Given `unsaved`, the text that params.yaml would have, it writes nothing.
+    """
+
+    def __init__(self, params: Params, flow: str | None = None, unsaved: bytes | None = None):
+        self.params, self.cache = params, dvc.Cache()
+        # By flow, which can't run while it has any.
+        self.problems: dict[str, list[str]] = {
+            name: [] for name in dvc.FLOWS if flow in (None, name)
+        }
+        self.notes: list[str] = []
+        self.transient = False  # A problem may pass, as a full disk or a failed download does.
+        self.cohort_unreachable = False  # It was connected here, and its link now dangles.
+        self.out_of_reach = False  # The run would work, and pass nothing.
+        self._writes, self._declared = unsaved is None, read_stages(params)
+        self._identities: dict[str, identity.Identity] = {}
+        for name in self.problems:
+            with self._noting(name):
+                self._identify(name)
+        self.flows = dvc.read_flows(self.problems, self._files(unsaved) if unsaved else {})
+        for name, stages in self.flows.items():
+            missing = dict.fromkeys(path for stage in stages for path in stage.missing)
+            self.problems[name] += [f"{path} does not exist." for path in missing]
+            with self._noting(name):
+                _refuse_inputs_among_outputs(params, stages)
+
+    def check_due(self, cached: Collection[str] = (), download: bool = False) -> None:
+        """Check the stages that must run. With `download`, models are fetched, and all checked."""
+        for name, stages in self.flows.items():
+            due = [stage for stage in stages if stage.reasons and stage.name not in cached]
+            for stage in due:
+                with self._noting(name):
+                    self._check_stage(stage, download)
+            if not self.problems[name]:
+                with self._noting(name):
+                    self._check_size(name, {stage.name for stage in due})
+
+    def runs_network(self, stage: str) -> bool:
+        return stage in self._declared and identity.runs_network(self.params, self._declared[stage])
 
     def report(self) -> None:
         for note in self.notes:
@@ -35,39 +67,76 @@ class Plan:
             for problem in problems:
                 log.error("calibrant: the %s flow can't run: %s", name, problem)
 
+    @contextmanager
+    def _noting(self, flow: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            self.transient |= is_transient(error)
+            if (problem := f"{str(error).rstrip('.')}.") not in self.problems[flow]:
+                self.problems[flow].append(problem)
 
-def make_plan(params: Params, names: list[str], download: bool = False) -> Plan:
-    """With `download`, the models that are due are fetched now, and so can all be checked."""
-    problems: dict[str, list[str]] = {name: [] for name in names}
-    for reader in read_stages(params):
-        name = "sets" if "@" in reader or reader in ("digits", "sets_report") else "reports"
-        if name in names:
-            problems[name] += _faults(write_identities, params, [reader])
-    plan = Plan(params, read_flows(names), problems)
-    for name, stages in plan.flows.items():
-        due = [stage for stage in stages if stage.reasons]
-        found = problems[name]
-        found += [f"{path} does not exist." for stage in stages for path in stage.missing]
-        found += _faults(_refuse_inputs_among_outputs, params, stages)
-        for stage in due:
-            if stage.name != "ingest":  # The first stage, which may yet find its result stored.
-                found += _faults(_check_sources, plan, stage, download)
-        if any(stage.runs_network for stage in due):
-            found += _faults(_require_device, params)
-        if name == "reports" and not found:
-            found += _faults(_check_cohort, plan, {stage.name for stage in due})
-        if due and not found:
-            outlook = plan.outlook if name == "reports" else None
-            found += _disk_faults(disk_needed(params, outlook, {stage.name for stage in due}))
-            plan.transient |= bool(found)
-        problems[name] = list(dict.fromkeys(found))
-    return plan
+    def _identify(self, flow: str) -> None:
+        """Do the work of the stage `identity`, without reading the other flow's inputs."""
+        others = {name for name in sources(self.params) if ("@" in name) != (flow == "sets")}
+        names = self._declared.keys() - others - self._identities.keys()
+        find = identity.write_identities if self._writes else identity.identities
+        self._identities |= find(self.params, names)
+
+    def _files(self, params: bytes) -> dict[Path, bytes]:
+        found = self._identities.items()
+        files = {identity.FOLDER / f"{name}.json": identity.encode(each) for name, each in found}
+        return {PARAMS: params, **files}
+
+    def _check_stage(self, stage: Stage, download: bool) -> None:
+        given = sources(self.params).get(stage.name, Sources())
+        if stage.name != "ingest":  # It may yet find its result stored.
+            require_sources(self.params, stage.name)
+        if self._writes and (given.models or given.chexbert):
+            identity.write_identities(self.params, [stage.name], ask_hub=True)
+        if download or stage.has_new_sources:  # Loading takes seconds, so a run does it only once.
+            _require_usable_models(self.params, given, download)
+        if self.runs_network(stage.name):
+            _require_device(self.params)
+
+    def _check_size(self, flow: str, due: set[str]) -> None:
+        needed = sizing.LEAST_DISK if due else 0
+        if flow == "reports":
+            self._check_cohort_is_obtainable(due)
+            if due and (size := sizing.measure_cohort(self.params, due)):
+                _require_enough_to_train(self.params, size)
+                self._check_alpha(size.rest_patients)
+                needed = sizing.disk_needed(self.params, size, due)
+        cache = self.cache.folder
+        for folder in (Path("data"), next(filter(Path.exists, (cache, *cache.parents)))):
+            if (free := shutil.disk_usage(folder).free) < needed:
+                raise TransientError(
+                    f"The run needs about {needed / 1e9:.2f} GB, and {folder} has "
+                    f"{free / 1e9:.2f} GB free. `calibrant gc` frees what is safe to."
+                )
+
+    def _check_cohort_is_obtainable(self, due: set[str]) -> None:
+        ingest = self.params.ingest
+        if ingest.is_demo or all(path.exists() for path in ingest.paths):
+            return
+        self.cohort_unreachable = any(path.is_symlink() for path in ingest.paths)
+        stored = "ingest" not in due or self.cache.remote_url or self.cache.is_shared
+        if not stored or "cohort" not in self._identities["ingest"]["inputs"]:
+            require_sources(self.params, "ingest")
+        self.notes.append("The cohort isn't on this machine: its stored copy is used as it stands.")
+
+    def _check_alpha(self, patients: list[str]) -> None:
+        from calibrant.alignment.splits import Shares, out_of_reach
+
+        params = self.params
+        shares = Shares(**params.split.model_dump())
+        if patients and (why := out_of_reach(patients, shares, params.seed, params.select.alpha)):
+            self.notes.append(f"Too few patients for select.alpha: {why}")
+            self.out_of_reach = True
 
 
 def require_sources(params: Params, stage: str) -> None:
     """Raise unless all that the stage reads from outside is here, or can be downloaded."""
-    from calibrant.models import hub
-
     given = sources(params).get(stage, Sources())
     for path in given.cohort:
         if not path.exists():
@@ -94,21 +163,7 @@ def require_sources(params: Params, stage: str) -> None:
             ) from None
 
 
-def _check_sources(plan: Plan, stage: Stage, download: bool) -> None:
-    try:
-        require_sources(plan.params, stage.name)
-        write_identities(plan.params, [stage.name], ask_hub=True)
-        if download or stage.has_new_sources:  # Loading takes seconds, so a run does it only once.
-            _require_usable_models(plan.params, stage.name, download)
-    except InputError as error:
-        plan.transient |= is_transient(error)
-        raise
-
-
-def _require_usable_models(params: Params, stage: str, download: bool) -> None:
-    from calibrant.models import hub
-
-    given = sources(params).get(stage, Sources())
+def _require_usable_models(params: Params, given: Sources, download: bool) -> None:
     if given.chexbert and not download and not hub.find_local_file(*hub.CHEXBERT_FILE):
         return
     for key, model in given.models.items():
@@ -118,14 +173,6 @@ def _require_usable_models(params: Params, stage: str, download: bool) -> None:
             from calibrant.workspace.pretrained import require_usable
 
             require_usable(params, key, folder)
-
-
-def _faults(check: Callable[..., object], *arguments: object) -> list[str]:
-    try:
-        check(*arguments)
-    except InputError as error:
-        return [f"{str(error).rstrip('.')}."]
-    return []
 
 
 def _refuse_inputs_among_outputs(params: Params, stages: list[Stage]) -> None:
@@ -146,45 +193,13 @@ def _require_device(params: Params) -> None:
         pick_device("cuda")
 
 
-def _check_cohort(plan: Plan, due: set[str]) -> None:
-    from calibrant.alignment.splits import Shares, out_of_reach
-
-    params = plan.params
-    if not params.ingest.is_demo and not all(path.exists() for path in params.ingest.paths):
-        plan.cohort_unreachable = any(path.is_symlink() for path in params.ingest.paths)
-        with open_repo() as repo:
-            obtainable = "ingest" not in due or REMOTE in repo.config["remote"]
-            obtainable |= bool(repo.config["cache"].get("shared"))
-        if not obtainable or "cohort" not in read_yaml(FINGERPRINTS)["ingest"]:
-            require_sources(params, "ingest")
-        plan.notes.append("The cohort isn't on this machine: its stored copy is used as it stands.")
-    if not due or not (outlook := look_ahead(params, due)):
-        return
-    plan.outlook = outlook
-    if not params.generate.samples and not outlook.has_images:
+def _require_enough_to_train(params: Params, size: sizing.CohortSize) -> None:
+    if not params.generate.samples and not size.has_images:
         raise InputError("The cohort has no images. Add them, or give generate.samples.")
-    if fine_tunes(params) and outlook.training_patients < 2:
+    if sizing.fine_tunes(params) and size.training_patients < 2:
         raise InputError("Fine-tuning needs two patients or more: raise holdout.training_share.")
-    if params.labeler.weights == "train" and not outlook.labelled_training:
+    if params.labeler.weights == "train" and not size.labelled_training:
         raise InputError(
             "labeler.weights is train, but no training study has a row in a label table. Add the "
             "14 conditions' labels to the cohort, or set labeler.weights to chexbert."
         )
-    shares = Shares(**params.split.model_dump())
-    if outlook.rest_patients and (
-        why := out_of_reach(outlook.rest_patients, shares, params.seed, params.select.alpha)
-    ):
-        plan.notes.append(f"Too few patients for select.alpha: {why}")
-        plan.out_of_reach = True
-
-
-def _disk_faults(needed: float) -> Iterator[str]:
-    with open_repo() as repo:
-        cache = Path(repo.cache.local_cache_dir)
-    for folder in (Path("data"), next(path for path in (cache, *cache.parents) if path.exists())):
-        if (free := shutil.disk_usage(folder).free) < needed:
-            yield (
-                f"The run needs about {needed / 1e9:.2f} GB, and {folder} has {free / 1e9:.2f} GB "
-                "free. `calibrant gc` frees what is safe to."
-            )
-            return

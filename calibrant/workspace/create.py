@@ -2,19 +2,14 @@
 
 import re
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-from dvc.repo import Repo
 
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_json, write_json
 from calibrant.io.atomic import replacing
 from calibrant.tasks.settings.file import PARAMS
-from calibrant.workspace import group_access, templates
-from calibrant.workspace.dvc import REMOTE, open_repo
+from calibrant.workspace import dvc, group_access, templates
 from calibrant.workspace.history import commit, git
 from calibrant.workspace.params import change_params
 from calibrant.workspace.root import UNFINISHED
@@ -24,7 +19,6 @@ _IGNORED = {
     "data/.gitignore": "# Artifacts hold patient data: DVC versions them, git never does.\n"
     "*\n!.gitignore\n",
 }
-_CONFIG = Path(".dvc/config")
 _FILES = (".dvc", ".dvcignore", *_IGNORED, "dvc.yaml", "params.yaml", "fingerprints.yaml")
 
 
@@ -62,8 +56,8 @@ def create(profile: str) -> None:
     if begun["new_git"]:
         git("init", "--quiet")
     if begun["new_dvc"]:
-        Repo.init(subdir=not Path(".git").exists(), force=True).close()
-    with _dvc_config() as config:
+        dvc.initialize()
+    with dvc.edit_config() as config:
         config["core"].update(analytics=False, check_update=False)
     for name, lines in _IGNORED.items():
         _append_once(Path(name), lines.encode())
@@ -87,19 +81,18 @@ def connect_cohort(paths: Sequence[Path]) -> None:
 def connect_remote(url: str) -> None:
     if "://" not in url:
         group_access.create(Path(url))
-    with _dvc_config() as config:
+    with dvc.edit_config() as config:
         # Its other options, such as an endpoint, outlive a change of URL.
-        config["remote"].setdefault(REMOTE, {}).update(url=url, verify=True)
-        config["core"].setdefault("remote", REMOTE)
+        config["remote"].setdefault(dvc.REMOTE, {}).update(url=url, verify=True)
+        config["core"].setdefault("remote", dvc.REMOTE)
 
 
 def connect_shared_cache(folder: Path) -> None:
     group_access.create(folder)
-    with open_repo() as repo:
-        old = Path(repo.cache.local_cache_dir)
+    old = dvc.Cache().folder
     if old.is_dir() and old.resolve() != folder.resolve():
         _share(old, folder)
-    with _dvc_config() as config:
+    with dvc.edit_config() as config:
         config["cache"].update(dir=str(folder), shared="group")
 
 
@@ -112,7 +105,7 @@ def finish() -> None:
 
 def _clear_leftovers(new_git: bool) -> None:
     """Half-written files, and the locks of a killed git in a repository that is init's own."""
-    for path in (*map(Path, _FILES), _CONFIG, templates.RECORD, UNFINISHED):
+    for path in (*map(Path, _FILES), dvc.CONFIG, templates.RECORD, UNFINISHED):
         for partial in path.parent.glob(f".{'[0-9a-f]' * 8}.{path.name}"):  # from `replacing`
             partial.unlink()
     if new_git:
@@ -125,16 +118,6 @@ def _append_once(path: Path, lines: bytes) -> None:
     if lines not in old:
         with replacing(path) as partial:
             partial.write_bytes(old + b"\n" + lines if old else lines)
-
-
-@contextmanager
-def _dvc_config() -> Iterator[Any]:
-    """Edit a copy: DVC rewrites the file in place, and a kill would leave it empty."""
-    with open_repo() as repo, replacing(_CONFIG) as partial:
-        partial.write_bytes(_CONFIG.read_bytes() if _CONFIG.exists() else b"")
-        repo.config.files["repo"] = str(partial)
-        with repo.config.edit() as config:
-            yield config
 
 
 def _share(old: Path, new: Path) -> None:

@@ -10,7 +10,7 @@ from calibrant.errors import InputError
 from calibrant.io.atomic import replacing
 from calibrant.limits import NESTING
 from calibrant.tasks.settings import Params
-from calibrant.tasks.settings.file import PARAMS, read_yaml, refuse_vast_yaml, validate, write_yaml
+from calibrant.tasks.settings.file import PARAMS, dump_yaml, read_yaml, refuse_vast_yaml, validate
 
 
 def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
@@ -31,11 +31,17 @@ def parse_assignments(assignments: Sequence[str]) -> dict[str, Any]:
 
 def change_params(changes: Mapping[str, Any]) -> Params:
     """Write the changes only if all of params.yaml is then valid."""
-    params = validate(values := assign(read_yaml(PARAMS), changes))
+    params, text = try_changes(changes)
     if changes:
-        write_yaml(values, PARAMS)
-        quote_dates()
+        with replacing(PARAMS) as partial:
+            partial.write_bytes(text)
     return params
+
+
+def try_changes(changes: Mapping[str, Any]) -> tuple[Params, bytes]:
+    """The settings with these changes, and what params.yaml would then hold."""
+    params = validate(values := assign(read_yaml(PARAMS), changes))
+    return params, _quoted(dump_yaml(values).encode() if changes else PARAMS.read_bytes())
 
 
 def assign(values: Any, changes: Mapping[str, Any]) -> Any:
@@ -54,7 +60,11 @@ def assign(values: Any, changes: Mapping[str, Any]) -> Any:
 def quote_dates() -> None:
     """YAML reads a bare 2026-01-31 as a date, and DVC crashes on any date in params.yaml."""
     text = PARAMS.read_bytes()
-    quoted = re.sub(rb"(cutoff:\s+)(\d{4}-\d\d-\d\d(?:[T ]\d[\d:.]*)?)", rb'\1"\2"', text)
+    quoted = _quoted(text)
     if quoted != text:
         with replacing(PARAMS) as partial:
             partial.write_bytes(quoted)
+
+
+def _quoted(text: bytes) -> bytes:
+    return re.sub(rb"(cutoff:\s+)(\d{4}-\d\d-\d\d(?:[T ]\d[\d:.]*)?)", rb'\1"\2"', text)

@@ -1,6 +1,5 @@
 """Find the workspace, take turns in it, and make it ready for DVC."""
 
-import json
 import os
 import sys
 from collections.abc import Iterator
@@ -16,13 +15,14 @@ from calibrant.workspace.params import quote_dates
 from calibrant.workspace.templates import upgrade
 
 SCRATCH = Path(".dvc/tmp")
-DAMAGED_LOCK = SCRATCH / "damaged.lock"
 UNFINISHED = Path(".calibrant-init")  # The first file that a new workspace gets, until it is whole.
 
 
 @contextmanager
 def enter(initializing: bool = False) -> Iterator[Path]:
     """Work in the workspace at or above this folder, once no other calibrant command does."""
+    from calibrant.workspace import dvc
+
     root = find()
     os.chdir(root)
     if UNFINISHED.exists() and not initializing:
@@ -37,7 +37,7 @@ def enter(initializing: bool = False) -> Iterator[Path]:
         log.info("Another calibrant command is working here: waiting for it to finish.")
         lock.acquire()
     try:
-        _mend_dvc_files()
+        dvc.mend()
         upgrade()
         quote_dates()
         pin_models()
@@ -51,25 +51,3 @@ def find() -> Path:
         if (folder / ".dvc").is_dir() and (folder / "params.yaml").is_file():
             return folder
     raise InputError("This folder is not in a workspace. Make one with `calibrant init DIR`.")
-
-
-def _mend_dvc_files() -> None:
-    """DVC rewrites two files in place, and refuses to go on if a crash has cut either short."""
-    from dvc.exceptions import DvcException
-    from dvc.schema import COMPILED_LOCKFILE_SCHEMA
-    from dvc.utils.strictyaml import load
-
-    if (readers_and_writers := SCRATCH / "rwlock").exists():
-        try:
-            json.loads(readers_and_writers.read_bytes())
-        except ValueError:
-            readers_and_writers.unlink()
-    if (record := Path("dvc.lock")).exists():
-        try:
-            load(str(record), schema=COMPILED_LOCKFILE_SCHEMA)
-        except DvcException:
-            record.replace(DAMAGED_LOCK)
-            log.warning(
-                "dvc.lock is damaged, and is moved to %s. A run rebuilds it from the cache.",
-                DAMAGED_LOCK,
-            )

@@ -4,7 +4,6 @@ Git holds live/KIND/NAME.dvc, which has a hash and counts, for the folder data/K
 live/release.json, which names the live release.
 """
 
-import json
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -58,21 +57,11 @@ class Versions:
 
     def record(self, folder: Path) -> None:
         """Put the folder's files in the cache, and only then point to them."""
-        from calibrant.workspace.dvc import open_repo
-
         pointer = pointer_of(folder)
         if pointer.exists() and _counts(folder) == _recorded_counts(pointer):
             return
-        self._cache  # noqa: B018  It lets teammates read what goes into a shared cache.
         pointer.parent.mkdir(parents=True, exist_ok=True)
-        with open_repo() as repo:
-            stage = repo.stage.create(
-                single_stage=True, validate=False, fname=str(pointer), outs=[str(folder)]
-            )
-            (out,) = stage.outs
-            out.save()
-            out.commit(relink=False)
-            entry = out.dumpd() | {"path": f"../../{folder.as_posix()}"}
+        entry = self._cache.add(folder, pointer) | {"path": f"../../{folder.as_posix()}"}
         with replacing(pointer, _SCRATCH) as partial:
             YAML().dump({"outs": [entry]}, partial)
 
@@ -92,25 +81,13 @@ class Versions:
 
     def copies(self, folder: Path) -> dict[Path, tuple[str, Path]] | None:
         """Each recorded file's MD5 and its sound copy in the cache; None if any can't be had."""
-        from calibrant.workspace.dvc import open_repo
-
-        pointer = pointer_of(folder)
-        folder.mkdir(parents=True, exist_ok=True)  # or DVC checks it out, file by file
-        if not self._cache.fetch(pointer.as_posix()):
-            return None
-        with open_repo() as repo:
-            locate = repo.cache.local.oid_to_path
-        files = json.loads(Path(locate(entry_of(pointer)["md5"])).read_bytes())
-        return {folder / f["relpath"]: (f["md5"], Path(locate(f["md5"]))) for f in files}
+        folder.mkdir(parents=True, exist_ok=True)
+        copies = self._cache.copies(pointer_of(folder))
+        return None if copies is None else {folder / name: copies[name] for name in copies}
 
     def push(self) -> dict[str, bool]:
         """Send what the remote lacks. The result is for a summary, and empty without a remote."""
-        from dvc.config import Config
-
-        from calibrant.workspace.dvc import REMOTE
-
-        config = Config(".dvc")
-        remote = config["remote"].get(REMOTE, {}).get("url")
+        remote = self._cache.remote_url
         if not remote:
             return {}
         pointers = sorted(LIVE.glob("*/*.dvc"))

@@ -1,5 +1,6 @@
 """Read and write params.yaml as DVC does, and name the key of whatever is wrong in it."""
 
+import io
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -59,9 +60,13 @@ def refuse_vast_yaml(text: str, name: str) -> None:
 
 
 def write_yaml(content: Any, path: Path, header: str = "") -> None:
-    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
-        file.write(header and f"# {header}\n")
-        _yaml().dump(content, file)
+    with replacing(path) as partial:
+        partial.write_text((header and f"# {header}\n") + dump_yaml(content), encoding="utf-8")
+
+
+def dump_yaml(content: Any) -> str:
+    _yaml().dump(content, text := io.StringIO())
+    return text.getvalue()
 
 
 def _yaml() -> YAML:
