@@ -12,10 +12,12 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from uuid import UUID
 
 import uvicorn
+from filelock import FileLock
 from prefect import get_client
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.events.worker import EventsWorker
@@ -82,12 +84,13 @@ def _own_server(port: int | None) -> Iterator[str]:
     )
     context = contextvars.copy_context()  # The secret is in it, and websockets look it up there.
     thread = threading.Thread(target=context.run, args=(server.run, [listener]), daemon=True)
-    thread.start()
-    while not server.started:
-        if not thread.is_alive():
-            home = os.environ["PREFECT_HOME"]
-            raise InputError(f"Prefect can't use its database in {home}. Is the disk full?")
-        time.sleep(0.02)
+    with _whole_database():
+        thread.start()
+        while not server.started:
+            if not thread.is_alive():
+                home = os.environ["PREFECT_HOME"]
+                raise InputError(f"Prefect can't use its database in {home}. Is the disk full?")
+            time.sleep(0.02)
     try:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         with temporary_settings({PREFECT_API_URL: f"{address}/api"}):
@@ -97,6 +100,21 @@ def _own_server(port: int | None) -> Iterator[str]:
         APILogWorker.drain_all()
         server.should_exit = True
         thread.join(_PATIENCE)
+
+
+@contextmanager
+def _whole_database() -> Iterator[None]:
+    """A new database takes seconds to make, and Prefect can't go on from half of one."""
+    home = Path(os.environ["PREFECT_HOME"])
+    home.mkdir(parents=True, exist_ok=True)
+    unfinished = home / "unfinished"
+    with FileLock(home / "start.lock"):
+        if unfinished.exists() or not (home / "prefect.db").exists():
+            unfinished.touch()
+            for file in home.glob("prefect.db*"):
+                file.unlink()
+        yield
+        unfinished.unlink(missing_ok=True)
 
 
 def wait_until_recorded(flow_run: UUID | None, tasks: int) -> None:

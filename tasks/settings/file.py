@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError, events
 from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.representer import RoundTripRepresenter
 
 from calibrant.errors import InputError
 from calibrant.io.atomic import replacing
@@ -69,14 +70,21 @@ def dump_yaml(content: Any) -> str:
     return text.getvalue()
 
 
+class _SpellsNull(RoundTripRepresenter):
+    """A class of our own, or DVC would spell dvc.lock differently in this process."""
+
+
+_SpellsNull.add_representer(
+    type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
+)
+
+
 def _yaml() -> YAML:
     yaml = YAML()
     yaml.preserve_quotes = True
     yaml.width = 200
     yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.representer.add_representer(
-        type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
-    )
+    yaml.Representer = _SpellsNull
     return yaml
 
 

@@ -1,5 +1,6 @@
 """Drive a workspace as a user does: through the real commands, in processes of their own."""
 
+import json
 import os
 import re
 import shutil
@@ -14,6 +15,11 @@ from calibrant.io.code import PACKAGE
 
 ROOT = Path(__file__).parents[2]
 MARKER = "zqmarker"
+# The demo's, but for `identity`, which is no work. Its one run of the sets flow is `digits`.
+EVERY_STAGE = {
+    f"{name}@digits" if "foreach" in stage else name
+    for name, stage in YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"].items()
+} - {"identity"}
 
 # Every Python process refuses, and notes, any look-up or connection beyond loopback.
 WATCHER = """
@@ -109,6 +115,9 @@ class Workspace:
 
     def dvc(self, *arguments, fails=False):
         return self.call("dvc", *arguments, fails=fails)
+
+    def is_up_to_date(self):
+        return json.loads(self.dvc("status", "--json").text) == {"identity": ["always changed"]}
 
     def git(self, *arguments):
         return self.call("git", *arguments).text

@@ -15,7 +15,7 @@ from calibrant.cohorts.demo.write import write_demo
 from calibrant.models.hub import locate
 from calibrant.tasks.settings.file import load_params
 
-from .driver import ROOT, init
+from .driver import EVERY_STAGE, ROOT, init
 
 
 def install(source, folder, env):
@@ -45,7 +45,7 @@ def test_the_demo_runs_from_an_installed_package(env, tmp_path, source):
     workspace = init(tmp_path / "workspace", install(package, tmp_path / "venv", env))
     assert not (workspace / "calibrant").exists()
 
-    assert "21 stages ran" in workspace.run().text
+    assert f"{len(EVERY_STAGE)} stages ran" in workspace.run().text
     assert workspace.git("status", "--porcelain") == "?? dvc.lock\n"
     metrics = json.loads((workspace / "data/metrics/select.json").read_text())
     assert metrics["power"] > 0.3

@@ -12,7 +12,7 @@ import time
 import psutil
 import pytest
 
-from .test_one_cache import EVERY_STAGE
+from .driver import EVERY_STAGE
 
 
 def interrupt(workspace, stages, first_run, harm, mend=lambda: None):
@@ -50,7 +50,7 @@ def test_a_kill_at_any_stage_needs_no_manual_step(first_run, new_workspace, tmp_
     workspace = new_workspace(tmp_path / "workspace")
     assert interrupt(workspace, EVERY_STAGE, first_run[1], kill_everything) >= 5
     assert workspace.outputs() == first_run[0].outputs()
-    assert "up to date" in workspace.dvc("status").text
+    assert workspace.is_up_to_date()
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_a_full_disk_needs_no_manual_step(first_run, new_workspace, small_disk):
     stages = ["ingest", "finetune", "generate", "nli", "fit", "report"]
     assert interrupt(workspace, stages, first_run[1], fill, ballast.unlink) >= 3
     assert workspace.outputs() == first_run[0].outputs()
-    assert "up to date" in workspace.dvc("status").text
+    assert workspace.is_up_to_date()
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])

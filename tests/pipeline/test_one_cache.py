@@ -1,16 +1,15 @@
 """Real Prefect and real DVC share one graph and one cache."""
 
 import json
+import re
 import shutil
 import sqlite3
+from collections import Counter
 from contextlib import closing
 
 import pytest
 
-from .test_graph import STAGES
-
-FOREACH = ("classifier", "logits", "calibrate", "evaluate")
-EVERY_STAGE = {f"{name}@digits" if name in FOREACH else name for name in STAGES}
+from .driver import EVERY_STAGE
 
 
 def test_one_command_runs_both_flows_and_leaves_only_dvcs_record(first_run):
@@ -22,13 +21,45 @@ def test_one_command_runs_both_flows_and_leaves_only_dvcs_record(first_run):
     assert status == "?? dvc.lock\n"
 
 
-def test_after_a_run_dvc_has_nothing_to_do_and_prefect_shows_cached(finished):
-    assert "Data and pipelines are up to date" in finished.dvc("repro").text
+def prefect_states(workspace):
+    with closing(sqlite3.connect(workspace / "data/.prefect/prefect.db")) as database:
+        return Counter(database.execute("select name, state_name from task_run"))
+
+
+def test_after_a_run_there_is_nothing_to_do_and_no_server_starts(finished):
+    assert not finished.dvc("repro").ran
     assert finished.run().stages("Cached") == EVERY_STAGE
-    with closing(sqlite3.connect(finished / "data/.prefect/prefect.db")) as database:
-        states = database.execute("select name, state_name from task_run").fetchall()
-    assert sorted(states) == sorted((s, x) for s in EVERY_STAGE for x in ("Completed", "Cached"))
+    assert prefect_states(finished) == Counter((stage, "Completed") for stage in EVERY_STAGE)
     assert finished.git("status", "--porcelain") == ""
+
+
+def test_a_restore_leaves_what_dvc_itself_would(finished):
+    record = sorted((finished / "dvc.lock").read_text().splitlines())
+    page = (finished / "data/report/reports.html").read_bytes()
+    (finished / "dvc.lock").unlink()
+    for folder in ("ingest", "identity", "logits"):
+        shutil.rmtree(finished / "data" / folder)
+    (finished / "data/report/reports.html").write_text("edited")
+    (finished / "data/select/stray.txt").touch()
+    assert finished.run().stages("Cached") == EVERY_STAGE
+    assert sorted((finished / "dvc.lock").read_text().splitlines()) == record
+    assert (finished / "data/report/reports.html").read_bytes() == page
+    assert finished.is_up_to_date()
+
+
+def test_check_tries_settings_without_writing(finished):
+    def files():
+        names = ["params.yaml", "fingerprints.yaml", "dvc.lock", "data/identity/*"]
+        return {file: file.read_bytes() for name in names for file in finished.path.glob(name)}
+
+    before = files()
+    changes = ["--set=select.alpha=0.4", "--set=sets.runs={own: {data: absent.npz}}"]
+    plan = finished.calibrant("check", *changes, fails=True).text
+    assert "would run: select.alpha changed" in plan
+    assert re.search(r"fit +up to date", plan)
+    assert re.search(r"calibrate@own +would run", plan)
+    assert "absent.npz does not exist" in plan
+    assert files() == before
 
 
 def test_dvc_alone_makes_the_same_bytes_and_a_run_then_has_nothing_to_do(
@@ -45,7 +76,11 @@ def test_alpha_reruns_only_selection_and_dvcs_views_follow(finished):
     plan = finished.calibrant("check", "reports").text
     assert "would run: select.alpha changed" in plan
     assert plan.count("would run") == 2
-    assert finished.run(settings={"select.alpha": 0.35}).ran == {"select", "report"}
+    before, ran = prefect_states(finished), {"select", "report"}
+    assert finished.run(settings={"select.alpha": 0.35}).ran == ran
+    assert prefect_states(finished) - before == Counter(
+        (stage, "Completed" if stage in ran else "Cached") for stage in EVERY_STAGE
+    )
     change = json.loads(finished.dvc("params", "diff", "--json").text)["params.yaml"]
     assert (list(change), change["select.alpha"]["new"]) == (["select.alpha"], 0.35)
     assert "data/metrics/select.json" in finished.dvc("metrics", "show").text
@@ -113,4 +148,4 @@ def test_a_changed_report_or_image_is_noticed(finished, manifest, tmp_path, chan
     else:
         first, second = sorted(folder.glob("*.jpg"))[:2]
         first.write_bytes(second.read_bytes())
-    assert "its input from outside the workspace changed" in finished.calibrant("check").text
+    assert "its code or outside input changed" in finished.calibrant("check").text

@@ -32,7 +32,7 @@ def test_studies_after_the_cut_off_retrain_nothing_and_only_they_are_computed(
     assert {"finetune", "labeler"} <= outcome.stages("Cached")
     assert re.search(r"^ingest: .* 10 to compute", outcome.text, re.MULTILINE)
     assert re.search(rf"^generate: .* {added} to compute", outcome.text, re.MULTILINE)
-    assert "up to date" in finished.dvc("status").text
+    assert finished.is_up_to_date()
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 import pytest
 
@@ -30,6 +31,20 @@ def test_a_request_needs_the_secret_and_the_users_own_wins(env, tmp_path, own, a
     settings = {"PREFECT_SERVER_API_AUTH_STRING": own} if own else {}
     text = Workspace(tmp_path, env | OFF | settings).call(sys.executable, "-c", ASK).text
     assert f"answer 401\nanswer {answer}\n" in text
+
+
+@pytest.mark.slow
+def test_a_database_that_a_kill_left_half_made_is_made_anew(env, tmp_path):
+    (home := tmp_path / "data/.prefect").mkdir(parents=True)
+    workspace = Workspace(tmp_path, env | OFF)
+    with workspace.start(sys.executable, "-c", ASK) as process:
+        while not (home / "prefect.db-wal").exists() and process.poll() is None:
+            time.sleep(0.05)
+        time.sleep(0.5)
+        process.kill()
+    assert (home / "unfinished").exists()
+    assert "answer 401" in workspace.call(sys.executable, "-c", ASK).text
+    assert not (home / "unfinished").exists()
 
 
 def test_the_secret_is_kept_until_others_could_have_read_it(tmp_path, monkeypatch):

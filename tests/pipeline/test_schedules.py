@@ -16,6 +16,7 @@ from websockets.sync.client import connect
 from calibrant.errors import InputError
 from calibrant.workspace import schedule
 
+from .driver import EVERY_STAGE
 from .test_nothing_leaks import assert_no_leak, shareable_bytes
 
 GRACE = timedelta(minutes=10)
@@ -134,7 +135,8 @@ def test_a_scheduled_run_is_summarised_in_the_ui_and_committed(finished, serve, 
     server = serve(finished, "--cron", "* * * * *")
 
     summary = server.wait_for("artifacts", lambda artifact: artifact["key"] == "pipeline-summary")
-    assert "2 stages ran and 19 were cached" in summary["data"]
+    tally = f"2 stages ran and {len(EVERY_STAGE) - 2} were cached"
+    assert tally in summary["data"]
     assert server.ended(summary["flow_run_id"])["auto_scheduled"]
     assert "select:" in finished.git("show", "HEAD", "--function-context", "--", "dvc.lock")
     assert finished.git("status", "--porcelain") == "A  notes.txt\n M params.yaml\n"
@@ -143,7 +145,7 @@ def test_a_scheduled_run_is_summarised_in_the_ui_and_committed(finished, serve, 
     assert listening == {"127.0.0.1"}
 
     page = server.open(open_page, f"artifacts/artifact/{summary['id']}")
-    page.get_by_text("2 stages ran and 19 were cached").first.wait_for()
+    page.get_by_text(tally).first.wait_for()
     page.close()
     server.kill()
     assert_no_leak(finished)
@@ -213,3 +215,16 @@ def test_retries_overlaps_and_restarts(finished, serve, tmp_path):
     server.wait_for("artifacts", lambda artifact: "pipeline succeeded" in artifact["data"])
     assert tries.read_text() == "flaky.."
     finished.calibrant("status")
+
+
+@pytest.mark.slow
+def test_a_teams_server_records_a_run_with_nothing_to_do(finished, serve):
+    server = serve(finished, "--cron", "0 0 29 2 *")
+    server.wait_for("deployments", bool)
+    before = {run["id"] for run in server.read("flow_runs")}
+    finished.env |= {"PREFECT_API_URL": f"{server.address}/api"}
+    finished.env |= {"PREFECT_API_AUTH_STRING": server.secret}
+    assert not finished.run().ran
+    new = {run["id"] for run in server.read("flow_runs")} - before
+    tasks = [task for task in server.read("task_runs") if task["flow_run_id"] in new]
+    assert {t["name"]: t["state_name"] for t in tasks} == dict.fromkeys(EVERY_STAGE, "Cached")

@@ -91,7 +91,7 @@ def test_gc_frees_only_what_nobody_can_need(finished):
     assert objects(cache) == everything
     finished.calibrant("gc")
     assert set() < everything - objects(cache) <= abandoned
-    assert "up to date" in finished.dvc("status").text
+    assert finished.is_up_to_date()
 
     kept = objects(cache)
     (finished / "dvc.lock").write_text("<<<<<<< HEAD")
@@ -225,14 +225,12 @@ def test_an_s3_remote(logits_workspace, s3, tmp_path):
     assert not Path(workspace.env["CONNECTIONS"]).read_text()
 
 
-def test_a_stage_has_the_users_umask_even_while_dvc_has_cleared_it(tmp_path, monkeypatch):
-    from calibrant.workspace.dvc import reproduce
+def test_dvc_clears_the_umask_only_before_any_stage_or_server_starts(logits_workspace, monkeypatch):
+    from calibrant.workspace.dvc import open_repo
 
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "dvc.py").write_text("open('made', 'w').close()")  # in place of `python -m dvc`
-    users = os.umask(0)
-    try:
-        assert reproduce("stage") == 0
-    finally:
-        os.umask(users)
-    assert (tmp_path / "made").stat().st_mode & 0o777 == 0o666 & ~users
+    monkeypatch.chdir(logits_workspace().path)
+    with open_repo():
+        pass
+    monkeypatch.setattr(os, "umask", lambda mask: pytest.fail("the umask was changed"))
+    with open_repo() as repo:
+        assert repo.index.stages
