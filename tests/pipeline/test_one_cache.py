@@ -109,7 +109,7 @@ def test_a_failure_in_one_flow_leaves_the_others_results(finished):
         fails=True, settings={"sets.runs": "{own: {data: broken.npz}}", "select.alpha": 0.3}
     )
     assert outcome.stages("Failed") == {"logits@own"}
-    assert outcome.stages("Completed") == {"select", "report"}
+    assert outcome.stages("Completed") == {"classifier@own", "select", "report"}
     assert "broken.npz" in outcome.text
     assert "the sets flow failed" in outcome.text
     assert "0.3" in (finished / "data/report/reports.txt").read_text()
