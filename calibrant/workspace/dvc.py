@@ -17,7 +17,6 @@ from operator import getitem
 from pathlib import Path
 from typing import Any
 
-import networkx
 from dvc.config import Config
 from dvc.dependency import ParamsDependency
 from dvc.exceptions import DvcException
@@ -126,13 +125,18 @@ def read_flows(
         flows = {}
         for name in names:
             ends = [node for node in graph if node.addressing in FLOWS[name]]
-            nodes = [node for end in ends for node in networkx.dfs_postorder_nodes(graph, end)]
+            nodes = [node for end in ends for node in _upstream_first(graph, end)]
             for node in nodes:
                 if node not in stages:
                     upstream = [stages[parent] for parent in graph.successors(node)]
                     stages[node] = _describe(node, upstream, files)
             flows[name] = [stages[node] for node in dict.fromkeys(nodes)]
         return flows
+
+
+def _upstream_first(graph: Any, node: Any) -> list[Any]:
+    before = (one for parent in graph.successors(node) for one in _upstream_first(graph, parent))
+    return [*dict.fromkeys(before), node]
 
 
 class _Files:
