@@ -57,7 +57,9 @@ def old(made, tmp_path):
 @pytest.mark.parametrize("made", [FIRST, SECOND], indirect=True)
 def test_an_upgrade_keeps_the_models_and_the_saved_sets(made, old):
     before = old.outputs()
-    assert "`calibrant init .`" in old.dvc("repro", "finetune", fails=True).text
+    assert not old.dvc("repro", "finetune", fails=True).ran  # It misses the old source files.
+    stage = old.call("python", "-m", "calibrant.tasks", "finetune", fails=True)
+    assert "`calibrant init .`" in stage.text
     old.calibrant("init", ".")
     assert not (old / "calibrant").is_symlink()
     assert PredictionSets.load(old / "data/calibrate/digits.json").alpha == 0.1
