@@ -21,6 +21,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    from calibrant.tasks.graph import read_stages
+    from calibrant.tasks.kept import kept_hash
     from calibrant.workspace import params, root
     from calibrant.workspace.checks import Plan
 
@@ -29,10 +31,13 @@ def run(args: Namespace) -> int:
         changed, text = params.try_changes(changes)
         plan = Plan(changed, args.flow, unsaved=text)
         plan.check_due(download=True)
+        kept = [name for name, stage in read_stages(changed).items() if kept_hash(stage, changed)]
     for name, stages in plan.flows.items():
         print(f"The {name} flow:")
         for stage in stages:
-            print(f"  {stage.name:<22}{_prospect(stage)}")
+            takes = stage.reasons and stage.name in kept
+            note = "; it takes its kept model if that still fits" if takes else ""
+            print(f"  {stage.name:<22}{_prospect(stage)}{note}")
     plan.report()
     if any(plan.problems.values()) or plan.out_of_reach:
         return 1

@@ -8,6 +8,7 @@ from pathlib import Path
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_json, write_json
 from calibrant.io.atomic import replacing
+from calibrant.tasks.graph import GRAPH, RECORD, TEMPLATES
 from calibrant.tasks.settings.file import PARAMS
 from calibrant.workspace import dvc, group_access, templates
 from calibrant.workspace.history import commit, git
@@ -23,16 +24,16 @@ _FILES = (".dvc", ".dvcignore", *_IGNORED, "dvc.yaml", "params.yaml", "fingerpri
 
 
 def is_workspace(folder: Path) -> bool:
-    graph = folder / templates.GRAPH
+    graph = folder / GRAPH
     return graph.exists() and b"calibrant.tasks" in graph.read_bytes()
 
 
 def refuse_to_overwrite(folder: Path) -> None:
     if folder.is_file():
         raise InputError(f"{folder} is a file. Give a new or empty folder.")
-    graph = (templates.TEMPLATES / "graph.yaml").read_text(encoding="utf-8")
+    graph = (TEMPLATES / "graph.yaml").read_text(encoding="utf-8")
     outputs = sorted(set(re.findall(r"\bdata/\w+", graph)))  # DVC would delete what is there.
-    for name in map(str, (templates.GRAPH, PARAMS, templates.RECORD, "calibrant", *outputs)):
+    for name in map(str, (GRAPH, PARAMS, RECORD, "calibrant", *outputs)):
         if (folder / name).exists():
             raise InputError(f"{folder} has a {name} of its own. Give a new or empty folder.")
     if not shutil.which("git"):
@@ -51,7 +52,7 @@ def create(profile: str) -> None:
             )
     begun = read_json(UNFINISHED)
     _clear_leftovers(begun["new_git"])
-    if templates.RECORD.exists():
+    if RECORD.exists():
         return
     if begun["new_git"]:
         git("init", "--quiet")
@@ -99,13 +100,13 @@ def connect_shared_cache(folder: Path) -> None:
 def finish() -> None:
     """`dvc exp run` and `dvc params diff` need a commit. Only a new repository is given one."""
     if not git("rev-parse", "--verify", "--quiet", "HEAD", check=False):
-        commit([*_FILES, str(templates.RECORD)], "Create the workspace")
+        commit([*_FILES, str(RECORD)], "Create the workspace")
     UNFINISHED.unlink(missing_ok=True)
 
 
 def _clear_leftovers(new_git: bool) -> None:
     """Half-written files, and the locks of a killed git in a repository that is init's own."""
-    for path in (*map(Path, _FILES), dvc.CONFIG, templates.RECORD, UNFINISHED):
+    for path in (*map(Path, _FILES), dvc.CONFIG, RECORD, UNFINISHED):
         for partial in path.parent.glob(f".{'[0-9a-f]' * 8}.{path.name}"):  # from `replacing`
             partial.unlink()
     if new_git:

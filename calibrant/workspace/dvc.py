@@ -34,6 +34,7 @@ from calibrant.io.atomic import replacing
 from calibrant.io.hashes import hash_file
 from calibrant.progress import log
 from calibrant.tasks import identity
+from calibrant.tasks.graph import REMOTE
 from calibrant.tasks.guard import RUN_PID, kill_children
 from calibrant.workspace import group_access
 from calibrant.workspace.dvc_private import PatientRepo, earlier_run, measure
@@ -41,8 +42,6 @@ from calibrant.workspace.dvc_private import PatientRepo, earlier_run, measure
 # A flow is these stages and everything that they depend on.
 FLOWS = {"reports": ("report",), "sets": ("digits", "sets_report")}
 
-# Made by `init --remote`. A default remote that DVC had before may be no place for patient data.
-REMOTE = "calibrant"
 CONFIG = Path(".dvc/config")
 DAMAGED_LOCK = Path(".dvc/tmp/damaged.lock")
 

@@ -1,6 +1,5 @@
 """A workspace's dvc.yaml and params.yaml: first copies from the package, and later upgrades."""
 
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from ruamel.yaml import YAML
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_json, write_json
 from calibrant.io.atomic import replacing
+from calibrant.io.hashes import hash_file
 from calibrant.progress import log
 from calibrant.tasks import kept
 from calibrant.tasks.graph import GRAPH, RECORD, TEMPLATES, Stage, read_stages, templates_digest
@@ -47,11 +47,11 @@ def upgrade() -> None:
     if added := _add_missing(values, _profile(record["profile"])):
         write_yaml(values, PARAMS)
         log.info("New settings were added to params.yaml: %s.", ", ".join(added))
-    if _digest(GRAPH) != _digest(TEMPLATES / "graph.yaml"):
-        if _digest(GRAPH) != record["graph"]:
-            kept = Path(f"dvc.yaml.{_digest(GRAPH)[:8]}.edited")
-            kept.write_bytes(GRAPH.read_bytes())
-            log.warning("Your edits to dvc.yaml are kept in %s: make them again.", kept)
+    if hash_file(GRAPH) != hash_file(TEMPLATES / "graph.yaml"):
+        if hash_file(GRAPH) != record["graph"]:
+            edited = Path(f"dvc.yaml.{hash_file(GRAPH)[:8]}.edited")
+            edited.write_bytes(GRAPH.read_bytes())
+            log.warning("Your edits to dvc.yaml are kept in %s: make them again.", edited)
         _copy_graph()
         log.info("dvc.yaml now holds the graph of this version of calibrant.")
     _keep_trained_models(record["profile"])
@@ -140,8 +140,4 @@ def _copy_graph() -> None:
 def _record(profile: str) -> None:
     templates = templates_digest()
     with replacing(RECORD) as partial:
-        write_json({"profile": profile, "templates": templates, "graph": _digest(GRAPH)}, partial)
-
-
-def _digest(*files: Path) -> str:
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+        write_json({"profile": profile, "templates": templates, "graph": hash_file(GRAPH)}, partial)

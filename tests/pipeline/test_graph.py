@@ -78,8 +78,8 @@ def test_imports_run_one_way(imports):
         assert {part for part in imports if name in imports[part]} <= parts, name
 
 
-def test_no_two_parts_import_each_other_but_live_and_report(imports):
-    graphlib.TopologicalSorter(imports | {"report": imports["report"] - {"live"}}).prepare()
+def test_no_two_parts_import_each_other(imports):
+    graphlib.TopologicalSorter(imports).prepare()
 
 
 def loaded_by(code):
