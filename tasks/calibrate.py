@@ -10,6 +10,8 @@ from calibrant.tasks.settings import Params
 def run(params: Params, name: str) -> None:
     sample = read_sample(Path("data/logits", name, LOGITS))
     calibration, _ = sample.split(params.sets.calibration_share, params.seed)
-    options = params.sets.model_dump(exclude={"calibration_share", "trials", "runs"})
+    options = params.sets.model_dump(
+        include={"alpha", "score", "scaling", "allow_empty", "class_conditional"}
+    )
     sets = PredictionSets(**options, random_state=params.seed).fit(*calibration.for_fit())
     sets.save(f"data/calibrate/{name}.json")
