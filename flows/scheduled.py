@@ -141,7 +141,7 @@ def serve_jobs(workspace: Path, jobs: list[Job]) -> None:
     place = hashlib.sha256(f"{socket.gethostname()}:{workspace}".encode()).hexdigest()[:8]
     deployments = []
     for job in jobs:
-        deployment = _FLOWS[job.name].to_deployment(
+        deployment: Any = _FLOWS[job.name].to_deployment(
             f"workspace-{place}",
             schedule=Cron(job.cron, timezone=job.timezone),
             entrypoint_type=EntrypointType.MODULE_PATH,

@@ -13,6 +13,7 @@ from calibrant.cohorts.store import open_images
 from calibrant.generators import Draw, Drawing, Input
 from calibrant.generators.table import import_samples, refuse_copied_references
 from calibrant.io.artifacts import parquet_writer, read_parquet, write_metrics
+from calibrant.models.hub import locate
 from calibrant.models.sampling.settings import Sampling
 from calibrant.tasks.networks import hardware, study_runner
 from calibrant.tasks.settings import Params
@@ -53,7 +54,10 @@ def run(params: Params) -> None:
 
 
 def drawing(params: Params, sampling: Sampling) -> Drawing:
-    generator = kinds.build("calibrant.generators", params.generator_spec)
+    spec = params.generator_spec
+    if weights := spec.get("weights"):  # As a folder, since Ray's workers don't know the pins.
+        spec = spec | {"weights": str(locate(weights).absolute())}
+    generator = kinds.build("calibrant.generators", spec)
     return Drawing(generator, sampling, *hardware(params))
 
 

@@ -130,9 +130,11 @@ def link_into_experiment(params: Params) -> None:
         return
     stages = read_stages(params).values()
     made = [out for stage in stages for out in stage.outs] + ["data/identity"]
-    wanted = [path for given in sources(params).values() for path in (*given.names, *given.cohort)]
+    wanted: list[str | Path] = [
+        path for given in sources(params).values() for path in (*given.names, *given.cohort)
+    ]
     (home / _MEMO.parent).mkdir(parents=True, exist_ok=True)
-    for path in map(Path, (_MEMO.parent, *(dep for s in stages for dep in s.deps), *wanted)):
+    for path in map(Path, [_MEMO.parent, *(dep for s in stages for dep in s.deps), *wanted]):
         if path.exists() or not (home / path).exists() or any(map(path.is_relative_to, made)):
             continue
         if not path.resolve().is_relative_to(scratch):

@@ -121,7 +121,7 @@ class Release:
     def selector(self) -> Selector:
         """With the thresholds as they were certified."""
         selector = _calibrate(self, self.calibration)
-        selector.thresholds_ = {**self.thresholds}
+        selector.thresholds_ = dict(self.thresholds.items())
         return selector
 
     def can_judge(self, outcomes: pd.DataFrame) -> pd.Series:

@@ -154,7 +154,8 @@ class _Files:
         if isinstance(entry, ParamsDependency):
             if path not in self._settings:
                 self._settings[path] = load_path(path, entry.repo.fs)
-            return entry.meta, HashInfo("params", _pick(self._settings[path], entry.params))
+            values: Any = _pick(self._settings[path], entry.params)
+            return entry.meta, HashInfo("params", values)
         if path not in self._measured:
             self._measured[path] = measure(entry)
         return self._measured[path]

@@ -65,8 +65,7 @@ class Params(
     def generator_spec(self) -> kinds.Spec:
         if self.generate.samples:
             return {"kind": "table"}
-        # Absolute, for other processes.
-        fine_tuned = {"kind": "vit_gpt2", "weights": str(Path("data/finetune").absolute())}
+        fine_tuned = {"kind": "vit_gpt2", "weights": "data/finetune"}
         return self.generate.model or fine_tuned
 
     @property

@@ -82,7 +82,8 @@ def run_trial(
     trial = Trial(*sample.split(share, seed, number), chosen.alpha, seed + number)
     if not trial.can_calibrate(trial.alpha):
         return []
-    chosen = trial.fit(**chosen.get_params() | {"random_state": trial.seed})
+    settings: dict[str, Any] = chosen.get_params() | {"random_state": trial.seed}
+    chosen = trial.fit(**settings)
     records = [trial.record("chosen", CHOSEN, chosen)]
     paper = []
     for method, fitted in _with_and_without_confts(trial, (*PENALTIES, "auto")):

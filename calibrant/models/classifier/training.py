@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice, tee
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -87,7 +87,7 @@ def train(
         network.parameters(), momentum=_MOMENTUM, nesterov=True, weight_decay=_WEIGHT_DECAY
     )
     trainer = Trainer(network, optimizer, loss, 1, "the run's train", largest_gradient=None)
-    prepared = load(readable.argmax())[0]  # stands for the preprocessing
+    prepared = cast(tuple[torch.Tensor, int], load(readable.argmax()))[0]  # for the preprocessing
     data = digests, labels.tolist(), content_key(prepared.numpy().tobytes())
     with run_folder(store, schedule, data, hash_weights(network), dtype, device.type) as folder:
         trainer.run(steps_from, schedule.epochs, per_epoch, folder)

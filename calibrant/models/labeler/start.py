@@ -18,7 +18,7 @@ from calibrant.models.text.batches import MAX_TOKENS
 MAX_WORDS = 8000
 NEIGHBOURS = (-2, -1, 1, 2)  # the small BERT has an attention head for each
 # The fused kernel's backward pass is slow on CPUs, and not repeatable on GPUs.
-_ATTENTION = {"attn_implementation": "eager"}
+_ATTENTION: dict[str, Any] = {"attn_implementation": "eager"}
 _SPECIAL = {"pad_token": "[PAD]", "unk_token": "[UNK]", "cls_token": "[CLS]", "sep_token": "[SEP]"}
 
 
