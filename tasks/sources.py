@@ -130,8 +130,10 @@ def link_into_experiment(params: Params) -> None:
         return
     stages = read_stages(params).values()
     made = [out for stage in stages for out in stage.outs] + ["data/identity"]
-    wanted: list[str | Path] = [
-        path for given in sources(params).values() for path in (*given.names, *given.cohort)
+    wanted = [
+        path
+        for given in sources(params).values()
+        for path in (*map(Path, given.names), *given.cohort)
     ]
     (home / _MEMO.parent).mkdir(parents=True, exist_ok=True)
     for path in map(Path, [_MEMO.parent, *(dep for s in stages for dep in s.deps), *wanted]):

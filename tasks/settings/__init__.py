@@ -1,6 +1,5 @@
 """The schema of params.yaml. A stage depends on a part only if that supplies defaults."""
 
-from pathlib import Path
 from typing import Any, Self
 
 from pydantic import model_validator
