@@ -136,7 +136,7 @@ def link_into_experiment(params: Params) -> None:
         for path in (*map(Path, given.names), *given.cohort)
     ]
     (home / _MEMO.parent).mkdir(parents=True, exist_ok=True)
-    for path in map(Path, [_MEMO.parent, *(dep for s in stages for dep in s.deps), *wanted]):
+    for path in (_MEMO.parent, *(Path(dep) for stage in stages for dep in stage.deps), *wanted):
         if path.exists() or not (home / path).exists() or any(map(path.is_relative_to, made)):
             continue
         if not path.resolve().is_relative_to(scratch):
