@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from calibrant.classification.examples import read_examples
 from calibrant.io.artifacts import write_json
 from calibrant.tasks.settings import Params
-from calibrant.tasks.settings.sets import Run
+from calibrant.tasks.settings.sets import RunSettings
 
 if TYPE_CHECKING:
     from calibrant.models.classifier.network import Classifier
@@ -37,7 +37,7 @@ def run(params: Params, name: str) -> None:
     classifier.save(FOLDER / name / WEIGHTS)
 
 
-def starting_classifier(entry: Run, seed: int) -> "Classifier":
+def starting_classifier(entry: RunSettings, seed: int) -> "Classifier":
     """The run's model, before any training here."""
     from calibrant.models.classifier.network import Resize
     from calibrant.models.classifier.sources import load_classifier

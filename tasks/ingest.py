@@ -5,7 +5,7 @@ from pathlib import Path
 from calibrant.cohorts.images.dicom import mostly_dicom
 from calibrant.cohorts.ingest import ingest
 from calibrant.cohorts.read import index_cohort
-from calibrant.cohorts.studies import NAME_THE_VIEWS, Reason
+from calibrant.cohorts.studies import NAME_THE_VIEWS, Exclusion
 from calibrant.io.artifacts import write_metrics
 from calibrant.progress import log
 from calibrant.tasks.settings import Params
@@ -38,7 +38,7 @@ def run(params: Params) -> None:
     log.info("Kept %d studies of %d patients.", metrics["studies"], metrics["patients"])
     for reason, count in cohort.reasons().items():
         log.info("Left out %d: %s.", count, reason)
-    if Reason.UNKNOWN_VIEW in cohort.reasons():
+    if Exclusion.UNKNOWN_VIEW in cohort.reasons():
         log.warning("To use the studies of unknown view, %s.", NAME_THE_VIEWS)
     for note, count in cohort.notes.items():
         log.info("There are %d %s.", count, note)

@@ -29,7 +29,7 @@ def run(params: Params) -> None:
         criterion=drafting.criterion if references.verdicts is None else Verdicts(),
         predictor=params.fit.predictor,
         by_finding=params.select.strata == "finding",
-        generated=params.ingest.cohort == "data/demo",
+        generated=params.ingest.is_demo,
         decisions=decisions,
         drafts=drafts[tested],
         references=references[tested],

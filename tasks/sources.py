@@ -20,7 +20,7 @@ from calibrant.tasks.graph import read_stages
 from calibrant.tasks.settings import Params
 from calibrant.tasks.settings.cohorts import DIGEST_MEMO
 from calibrant.tasks.settings.file import read_yaml, write_yaml
-from calibrant.tasks.settings.sets import Run
+from calibrant.tasks.settings.sets import RunSettings
 
 FINGERPRINTS = Path("fingerprints.yaml")
 _DIGITS = Path("data/digits")
@@ -171,11 +171,11 @@ def _first_pin(name: str, ask_hub: bool) -> str | None:
     return commit and _PIN + commit
 
 
-def _of_training(name: str, run: Run) -> Sources:
+def _of_training(name: str, run: RunSettings) -> Sources:
     return _of_run(name, run.model_copy(update={"shifted": None})) if run.train else Sources()
 
 
-def _of_run(name: str, run: Run) -> Sources:
+def _of_run(name: str, run: RunSettings) -> Sources:
     files, models, key = {}, {}, f"sets.runs.{name}"
     if run.shifted and not Path(run.shifted).is_relative_to(run.data):
         files[f"{key}.shifted"] = run.shifted

@@ -36,7 +36,7 @@ RESULTS = ("p_value", "selected")
 
 
 @dataclass(frozen=True)
-class Columns:
+class Roles:
     inputs: Sequence[str]
     is_score: bool  # or else `inputs` are features
     patient: str | None
@@ -50,7 +50,7 @@ class Columns:
         features: Sequence[str] | None = None,
         patient: str | None = None,
         stratum: str | None = None,
-    ) -> "Columns":
+    ) -> "Roles":
         """Roles come from names alone: those given, or else the usual ones."""
         if labelled.empty:
             raise InputError(f"{table_name(labelled)} has no rows")
@@ -97,7 +97,7 @@ class Columns:
 def select_rows(
     labelled: pd.DataFrame,
     candidates: pd.DataFrame,
-    columns: Columns,
+    columns: Roles,
     selector: Selector,
     by_threshold: bool,
 ) -> tuple[pd.DataFrame, list[str]]:
@@ -143,7 +143,7 @@ def _training_rows(labelled: pd.DataFrame) -> np.ndarray | None:
 
 
 def _notes(
-    selector: Selector, columns: Columns, selection: Selection, groups: np.ndarray | None
+    selector: Selector, columns: Roles, selection: Selection, groups: np.ndarray | None
 ) -> Iterator[str]:
     rows, patients = len(selector.patients_), len(np.unique(selector.patients_))
     who = f"of {patients:,} patients" if columns.patient else "each taken as its own patient"

@@ -17,7 +17,7 @@ from calibrant.cohorts.images.faults import DamagedImage
 from calibrant.cohorts.labels import with_origin
 from calibrant.cohorts.patients import one_spelling
 from calibrant.cohorts.store import stream_images, write_images
-from calibrant.cohorts.studies import Cohort, Reason
+from calibrant.cohorts.studies import Cohort, Exclusion
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.io.fingerprint import digests
@@ -25,7 +25,7 @@ from calibrant.shards.job import Work, job_identity
 from calibrant.shards.run import compute
 
 _SHARD_SIZE = 256
-_REASONS = {reason.encode(): reason for reason in Reason}
+_REASONS = {reason.encode(): reason for reason in Exclusion}
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,8 @@ class _Sieve:
 
     def __init__(self, studies: pd.DataFrame) -> None:
         self._patients = dict(zip(studies["study_id"], studies["patient_id"], strict=True))
-        self.faults = dict.fromkeys(self._patients, Reason.DAMAGED_IMAGE)  # until a picture comes
+        # Each counts as damaged until its picture comes.
+        self.faults = dict.fromkeys(self._patients, Exclusion.DAMAGED_IMAGE)
         self._holders: dict[int, list[str]] = {}  # the kept studies, by their picture's hash
         self._copies: list[tuple[int, str]] = []
 
@@ -73,7 +74,7 @@ class _Sieve:
             picture = xxhash.xxh3_128_intdigest(pixels)
             earlier = self._holders.setdefault(picture, [])
             if earlier and self._patients[earlier[0]] != patient:
-                self.faults[study_id] = Reason.COPY
+                self.faults[study_id] = Exclusion.COPY
                 self._copies.append((picture, patient))
             else:
                 earlier.append(study_id)

@@ -53,7 +53,7 @@ def stream_images(folder: Path, study_ids: Iterable[str]) -> Iterator[tuple[str,
 
 
 @dataclass(frozen=True)
-class Images:
+class MappedImages:
     """Memory-mapped images: `images[i]` is uint8, (side, side)."""
 
     pixels: np.ndarray
@@ -71,7 +71,7 @@ class Images:
 
 
 @contextmanager
-def open_images(folder: Path, study_ids: Iterable[str]) -> Iterator[Images]:
+def open_images(folder: Path, study_ids: Iterable[str]) -> Iterator[MappedImages]:
     """The images of these studies, in this order, for random access."""
     study_ids = list(study_ids)
     if study_ids and not any(folder.glob("images/*.parquet")):
@@ -88,4 +88,4 @@ def open_images(folder: Path, study_ids: Iterable[str]) -> Iterator[Images]:
             raise InputError(f"{folder} lacks the images of {absent:,} studies")
         file.flush()
         mapped = np.memmap(file, np.uint8, "r") if places else np.empty(0, np.uint8)
-        yield Images(mapped, [places[study] for study in study_ids])
+        yield MappedImages(mapped, [places[study] for study in study_ids])

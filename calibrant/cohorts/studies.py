@@ -17,7 +17,7 @@ COLUMNS = ["study_id", "patient_id", "date", "image", "report", "labelled", *CON
 NAME_THE_VIEWS = "give the manifest a `view` column, or Open-i its indiana_projections.csv"
 
 
-class Reason(StrEnum):
+class Exclusion(StrEnum):
     """Why a study is left out. One with several faults counts under the first."""
 
     NO_PATIENT = "no patient id"
@@ -47,9 +47,9 @@ class Cohort:
 
     def reasons(self) -> dict[str, int]:
         counts = self.left_out["reason"].value_counts()
-        return {reason.value: int(counts[reason]) for reason in Reason if reason in counts}
+        return {reason.value: int(counts[reason]) for reason in Exclusion if reason in counts}
 
-    def without(self, faults: Mapping[str, Reason]) -> "Cohort":
+    def without(self, faults: Mapping[str, Exclusion]) -> "Cohort":
         """Less these studies, by id."""
         dropped = self.studies["study_id"].isin(faults.keys())
         more = self.studies.loc[dropped, ["study_id"]]
@@ -60,7 +60,7 @@ class Cohort:
     def __post_init__(self) -> None:
         if self.studies.empty:
             counts = "; ".join(f"{reason}: {count:,}" for reason, count in self.reasons().items())
-            advice = f": {NAME_THE_VIEWS}" if Reason.UNKNOWN_VIEW in self.reasons() else ""
+            advice = f": {NAME_THE_VIEWS}" if Exclusion.UNKNOWN_VIEW in self.reasons() else ""
             raise InputError(
                 f"the cohort has no usable study ({counts or 'it lists none'}){advice}"
             )
@@ -78,7 +78,7 @@ def assemble(
     labels: `labelled`, the conditions and perhaps `by_people`, indexed by study id.
     """
     studies = studies.set_index("study_id")
-    faults = {Reason.NO_TEXT: studies["report"] == ""}
+    faults = {Exclusion.NO_TEXT: studies["report"] == ""}
     notes = {}
     if images is None:
         studies["image"] = pd.Series(None, studies.index, "str")
@@ -105,7 +105,7 @@ def assemble(
     return Cohort(kept.sort_values(["date", "study_id"], ignore_index=True), left_out, notes)
 
 
-def _image_faults(studies: pd.DataFrame, images: pd.DataFrame) -> dict[Reason, pd.Series]:
+def _image_faults(studies: pd.DataFrame, images: pd.DataFrame) -> dict[Exclusion, pd.Series]:
     best = images.groupby("study_id")["rank"].min().reindex(studies.index)
     lacking = studies["image"].isna()
 
@@ -113,10 +113,10 @@ def _image_faults(studies: pd.DataFrame, images: pd.DataFrame) -> dict[Reason, p
         return lacking & studies.index.isin(images.loc[images["rank"] == rank, "study_id"])
 
     return {
-        Reason.NO_IMAGE: best.isna(),
-        Reason.IMAGE_MISSING: lacking & (best <= UNSTATED),
-        Reason.NOT_CHEST: has(NOT_CHEST),
-        Reason.RAW: has(RAW),
-        Reason.UNKNOWN_VIEW: has(UNKNOWN),
-        Reason.NO_FRONTAL: lacking,
+        Exclusion.NO_IMAGE: best.isna(),
+        Exclusion.IMAGE_MISSING: lacking & (best <= UNSTATED),
+        Exclusion.NOT_CHEST: has(NOT_CHEST),
+        Exclusion.RAW: has(RAW),
+        Exclusion.UNKNOWN_VIEW: has(UNKNOWN),
+        Exclusion.NO_FRONTAL: lacking,
     }

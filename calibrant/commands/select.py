@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from calibrant.alignment.selector import Selector
-    from calibrant.alignment.tables import PATIENT, Columns, select_rows
+    from calibrant.alignment.tables import PATIENT, Roles, select_rows
     from calibrant.conformal.inputs import as_level
     from calibrant.io.tables.read import read_table
     from calibrant.io.tables.write import output_format, write_table
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError("--out is one of the input files, and would overwrite it")
     labelled = read_table(args.calibration, expect=("aligned", "score", *PATIENT))
     candidates = read_table(args.candidates, expect=("score", *labelled.columns))
-    columns = Columns.find(labelled, candidates, args.features, args.patient, args.strata)
+    columns = Roles.find(labelled, candidates, args.features, args.patient, args.strata)
     by_threshold = args.delta is not None
     selector = Selector(
         args.alpha, predictor=args.predictor, break_ties=args.break_ties, random_state=args.seed

@@ -4,6 +4,8 @@ One patient with any number of wrong studies could outweigh all others, and be t
 calibration to meet. So only each patient's first few count, alike on both sides.
 """
 
+from fractions import Fraction
+
 import numpy as np
 
 # Of the calibration patients. Higher gives a rare patient more weight; lower passes fewer.
@@ -16,6 +18,12 @@ def study_limit(patients: np.ndarray) -> int:
     if not sizes.any():
         return 1
     return int(np.quantile(sizes[sizes > 0], SHARE_WITHIN_LIMIT, method="inverted_cdf"))
+
+
+def patient_weight(patients: np.ndarray) -> Fraction:
+    """The size-weighted mean number of rows per patient: 1 without repeats, or without rows."""
+    sizes = np.bincount(patients)
+    return Fraction(int(sizes @ sizes), len(patients)) if len(patients) else Fraction(1)
 
 
 def earlier_studies(patients: np.ndarray, marked: np.ndarray | None = None) -> np.ndarray:

@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from calibrant.io.atomic import write_whole
 from calibrant.io.formats import FORMATS, check_format
 
 _FORMAT_KEY = b"calibrant.format"
@@ -77,6 +78,5 @@ def read_versioned(path: Path, kind: str) -> tuple[dict[str, Any], int]:
 
 def write_metrics(metrics: Mapping[str, Any], path: Path) -> None:
     """Aggregates for `dvc metrics show`. NumPy values become plain ones; give None for NaN."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     text = json.dumps(metrics, indent=2, allow_nan=False, default=lambda value: value.tolist())
-    path.write_text(text + "\n", encoding="utf-8")
+    write_whole(path, text + "\n")

@@ -30,6 +30,11 @@ def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def write_whole(path: Path, content: str | bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
 @contextmanager
 def staging(parent: Path) -> Iterator[Path]:
     """A path for a folder in the making, cleared of what a killed run left there."""

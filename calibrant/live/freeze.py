@@ -28,7 +28,7 @@ _OTHER_WEIGHTS = (".bin", ".h5", ".msgpack", ".onnx", ".ot")
 
 
 @dataclass(frozen=True)
-class Run:
+class FinishedRun:
     """What a release is made from."""
 
     models: dict[str, Path]  # by their folder's name in the release
@@ -41,7 +41,7 @@ class Run:
     mostly_dicom: bool  # Then it was the scanner that evened the images' tones.
 
 
-def freeze(run: Run, release: Release, machine: Machine) -> None:
+def freeze(run: FinishedRun, release: Release, machine: Machine) -> None:
     """Fill the release's folder, and check that it gives what the run did."""
     folder, fitted = release.folder, run.fitted
     folder.mkdir(parents=True)

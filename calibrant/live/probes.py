@@ -18,8 +18,8 @@ from scipy.special import softmax
 from calibrant.alignment.evidence import SAMPLE_COLUMNS, stacked
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet, write_parquet
-from calibrant.io.code import PACKAGE
-from calibrant.io.hashes import content_key, hash_file
+from calibrant.io.code import package_stamp
+from calibrant.io.hashes import content_key
 from calibrant.live.image_gate import pictures
 from calibrant.live.release import PROBES, Release, installed_versions
 from calibrant.live.scoring import Models
@@ -121,8 +121,9 @@ def _installation(release: Release, device: str) -> str:
         if where.type == "cuda"
         else torch.backends.cpu.get_cpu_capability()
     )
-    code = map(hash_file, sorted(PACKAGE.rglob("*.py")))
-    return content_key(release.name, hardware, *installed_versions().values(), *code).hex()
+    return content_key(
+        release.name, hardware, *installed_versions().values(), package_stamp()
+    ).hex()
 
 
 def _changed(step: str, release: Release) -> InputError:

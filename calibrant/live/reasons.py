@@ -2,24 +2,24 @@
 
 from enum import StrEnum
 
-from calibrant.limits import IMAGE_PIXELS
+from calibrant.cohorts.studies import Exclusion
 
 
 class Reason(StrEnum):
     """A study with several reasons for review is given the first."""
 
     REUSED_ID = "its id was used before, for another patient"
-    NO_PATIENT = "no patient id"
+    NO_PATIENT = Exclusion.NO_PATIENT.value
     UNLISTED = "not in any manifest"
-    MISSING = "image file not found"
-    DAMAGED = "damaged image"
-    OVERSIZED = f"image over the limit of {IMAGE_PIXELS:,} pixels"
-    UNSUPPORTED = "image in an unsupported compression"
-    NOT_CHEST = "not a chest"
-    RAW = "not for presentation"
+    MISSING = Exclusion.IMAGE_MISSING.value
+    DAMAGED = Exclusion.DAMAGED_IMAGE.value
+    OVERSIZED = Exclusion.OVERSIZED.value
+    UNSUPPORTED = Exclusion.UNSUPPORTED.value
+    NOT_CHEST = Exclusion.NOT_CHEST.value
+    RAW = Exclusion.RAW.value
     PREPARED = "DICOM, but calibrated on equalised images"
-    NO_FRONTAL = "no frontal image"
-    UNKNOWN_VIEW = "view unknown"
+    NO_FRONTAL = Exclusion.NO_FRONTAL.value
+    UNKNOWN_VIEW = Exclusion.UNKNOWN_VIEW.value
     FEW_SAMPLES = "too few samples"
     UNFAMILIAR = "image unlike the calibration images"
     BARRED = "the draft is"  # followed by the gate: empty, looping, word salad or cut off

@@ -16,7 +16,7 @@ from calibrant.models.dense import freeze_linears
 from calibrant.models.hub import locate
 from calibrant.models.loading import load_model, load_tokenizer, read_config
 from calibrant.models.runtime import pick_device, pick_dtype
-from calibrant.models.text.batches import Batch, TextRunner, normalise, token_limit
+from calibrant.models.text.batches import TextRunner, TokenBatch, normalise, token_limit
 from calibrant.models.text.encoder import TextEncoder, is_supported
 
 CLASSES = ("entailment", "neutral", "contradiction")
@@ -122,7 +122,9 @@ def _join_with_one_separator(tokenizer: Any) -> None:
     )
 
 
-def _on_text_encoder(model: Any, max_tokens: int, dtype: torch.dtype) -> Callable[[Batch], Tensor]:
+def _on_text_encoder(
+    model: Any, max_tokens: int, dtype: torch.dtype
+) -> Callable[[TokenBatch], Tensor]:
     encoder = TextEncoder(model.base_model, max_tokens, dtype)
     pooler = model.bert.pooler if model.config.model_type == "bert" else model.pooler
     head = nn.Sequential(pooler, model.classifier)
@@ -130,10 +132,12 @@ def _on_text_encoder(model: Any, max_tokens: int, dtype: torch.dtype) -> Callabl
     return lambda batch: head(encoder(batch)[:, None])
 
 
-def _on_transformers(model: Any, tokenizer: Any, dtype: torch.dtype) -> Callable[[Batch], Tensor]:
+def _on_transformers(
+    model: Any, tokenizer: Any, dtype: torch.dtype
+) -> Callable[[TokenBatch], Tensor]:
     model.to(dtype)
 
-    def network(batch: Batch) -> Tensor:
+    def network(batch: TokenBatch) -> Tensor:
         inputs = {"input_ids": batch.ids, "attention_mask": batch.mask.long()}
         if "token_type_ids" in tokenizer.model_input_names:
             inputs["token_type_ids"] = batch.types

@@ -69,7 +69,6 @@ def save_page(months: pd.DataFrame, alpha: float, holds: list[str], path: Path) 
         step = -(-len(names) // 12)
         axes.set_xticks(range(0, len(names), step), names[::step])
         axes.set(ylabel="share misaligned", ylim=(0, None), xlim=(-0.5, len(names) - 0.5))
-        axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False, ncols=3)
         page.figure(figure, "The error among drafts with a report, with 95% intervals.")
     page.table(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from jinja2 import Environment, PackageLoader
 
-from calibrant.io.atomic import replacing
+from calibrant.io.atomic import write_whole
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -46,6 +46,8 @@ class Page:
     def figure(self, figure: "Figure", caption: str) -> None:
         import matplotlib  # pages without figures don't wait for it
 
+        for axes in figure.axes:
+            axes.spines[["top", "right"]].set_visible(False)
         svg = io.BytesIO()
         with matplotlib.rc_context(_SVG_SETTINGS):
             figure.savefig(svg, format="svg", metadata=_SVG_METADATA)
@@ -54,8 +56,7 @@ class Page:
 
     def save(self, path: Path) -> None:
         html = TEMPLATES.get_template("page.html").render(title=self.title, blocks=self.blocks)
-        with replacing(path) as partial:
-            partial.write_text(html, encoding="utf-8")
+        write_whole(path, html)
 
 
 def _cell(value: Any) -> str:

@@ -220,7 +220,6 @@ def _curves(rows: pd.DataFrame, x: pd.Series, titles: dict[str, str]) -> Figure:
         for _, curve in rows.groupby(["score", "method"], sort=False):
             _draw(axes, x[curve.index], curve, measure)
         axes.set_title(title, fontsize=11)
-        axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
     handles, labels = figure.axes[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside lower center", ncols=5, frameon=False)

@@ -12,8 +12,8 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from calibrant.errors import InputError
+from calibrant.io.formats import FORMATS
 
-FORMAT = 1
 KEPT_REQUESTS = 3
 LOCK_WAIT_SECONDS = 5.0
 
@@ -113,7 +113,7 @@ class Store:
 def open_store(folder: Path) -> Iterator[Store]:
     """Open the store in `folder` for this process alone."""
     folder.mkdir(parents=True, exist_ok=True)
-    results, request = folder / f"results-{FORMAT}.sqlite", folder / "request.sqlite"
+    results, request = folder / f"results-{FORMATS['store']}.sqlite", folder / "request.sqlite"
     try:
         with closing(sqlite3.connect(results, timeout=LOCK_WAIT_SECONDS)) as database:
             database.executescript(_RESULTS)

@@ -22,7 +22,7 @@ from calibrant.workspace.ledger import LEDGER
 from calibrant.workspace.versions import DATA, Versions, live_release, recorded
 
 if TYPE_CHECKING:
-    from calibrant.live.freeze import Run
+    from calibrant.live.freeze import FinishedRun
 
 FOLDER = DATA / "releases"
 
@@ -146,9 +146,9 @@ def _refuse_unfinished(params: Params) -> None:
         )
 
 
-def _finished_run(params: Params) -> "Run":
+def _finished_run(params: Params) -> "FinishedRun":
     from calibrant.cohorts.holdout import read_patients
-    from calibrant.live.freeze import Run
+    from calibrant.live.freeze import FinishedRun
     from calibrant.live.probes import COUNT
     from calibrant.models.hub import locate
 
@@ -165,7 +165,7 @@ def _finished_run(params: Params) -> "Run":
         NLI: params.nli_model,
     }
     elsewhere = params.holdout.trained_patients
-    return Run(
+    return FinishedRun(
         models={name: locate(model) for name, model in models.items() if model},
         scorer=DATA / "fit/scorer.json",
         calibration=calibration,

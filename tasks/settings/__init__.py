@@ -5,23 +5,30 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from calibrant import kinds
-from calibrant.tasks.settings.base import SharedSettings
-from calibrant.tasks.settings.cohorts import CohortsSettings
-from calibrant.tasks.settings.generator import GeneratorSettings
-from calibrant.tasks.settings.selection import SelectionSettings
+from calibrant.tasks.settings import cohorts, generator, selection, text
+from calibrant.tasks.settings.base import ComputeSettings, Group, Seed
 from calibrant.tasks.settings.sets import SetsSettings
-from calibrant.tasks.settings.text import TextSettings
 
 
-class Params(
-    SetsSettings,
-    SelectionSettings,
-    TextSettings,
-    GeneratorSettings,
-    CohortsSettings,
-    SharedSettings,
-):
+class Params(Group):
     """All of params.yaml."""
+
+    seed: Seed
+    compute: ComputeSettings
+    demo: cohorts.DemoSettings
+    ingest: cohorts.IngestSettings
+    holdout: cohorts.HoldoutSettings
+    finetune: generator.FinetuneSettings
+    generate: generator.GenerateSettings
+    labeler: text.LabelerSettings
+    nli: text.NliSettings
+    criterion: selection.CriterionSettings
+    features: selection.FeaturesSettings
+    split: selection.SplitSettings
+    fit: selection.FitSettings
+    select: selection.SelectSettings
+    study: selection.StudySettings
+    sets: SetsSettings
 
     @model_validator(mode="after")
     def _know_whom_the_model_saw(self) -> Self:

@@ -9,6 +9,9 @@ Spec = Annotated[
     dict[str, Any],
     BeforeValidator(lambda value: {"kind": value} if isinstance(value, str) else value),
 ]
+Name = Annotated[str, Field(min_length=1)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
 
 
 class Group(BaseModel):
@@ -28,12 +31,7 @@ class Group(BaseModel):
         return value
 
 
-class Compute(Group):
+class ComputeSettings(Group):
     device: Literal["auto", "cpu", "cuda"]
     precision: Literal["auto", "float32", "bfloat16"]
     ray: str | None
-
-
-class SharedSettings(Group):
-    seed: Annotated[int, Field(ge=0, lt=2**31)]
-    compute: Compute

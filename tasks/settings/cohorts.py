@@ -6,23 +6,21 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
-from calibrant.tasks.settings.base import Group
+from calibrant.tasks.settings.base import Group, Name, Seed
 
 DEMO_COHORT = Path("data/demo")
 DIGEST_MEMO = Path("data/.store/cohort-digests.parquet")
 
-Location = Annotated[str, Field(min_length=1)]
 
-
-class Demo(Group):
+class DemoSettings(Group):
     patients: Annotated[int, Field(ge=10, le=100_000)]
-    seed: Annotated[int, Field(ge=0, lt=2**31)]
+    seed: Seed
 
 
-class Ingest(Group):
-    cohort: Location | Annotated[list[Location], Field(min_length=1)]
+class IngestSettings(Group):
+    cohort: Name | Annotated[list[Name], Field(min_length=1)]
     image_size: Annotated[int, Field(ge=16, le=1024)]
-    additions: Location | None
+    additions: Name | None
 
     @property
     def paths(self) -> list[Path]:
@@ -33,11 +31,11 @@ class Ingest(Group):
         return DEMO_COHORT in self.paths
 
 
-class Holdout(Group):
+class HoldoutSettings(Group):
     training_share: Annotated[float, Field(ge=0, lt=1)]
     max_studies: Annotated[int, Field(ge=1)] | None
     cutoff: datetime.date | None
-    trained_patients: Location | None
+    trained_patients: Name | None
     no_patient_seen: bool
 
     @field_validator("cutoff", mode="before")
@@ -45,9 +43,3 @@ class Holdout(Group):
     def _digits_are_a_day(cls, value: Any) -> Any:
         # pydantic would take 20240131 for seconds since 1970.
         return datetime.date.fromisoformat(str(value)) if str(value).isdigit() else value
-
-
-class CohortsSettings(Group):
-    demo: Demo
-    ingest: Ingest
-    holdout: Holdout

@@ -12,7 +12,7 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.representer import RoundTripRepresenter
 
 from calibrant.errors import InputError
-from calibrant.io.atomic import replacing
+from calibrant.io.atomic import write_whole
 from calibrant.limits import NESTING, YAML_VALUES
 from calibrant.tasks.settings import Params
 
@@ -61,8 +61,7 @@ def refuse_vast_yaml(text: str, name: str) -> None:
 
 
 def write_yaml(content: Any, path: Path, header: str = "") -> None:
-    with replacing(path) as partial:
-        partial.write_text((header and f"# {header}\n") + dump_yaml(content), encoding="utf-8")
+    write_whole(path, (header and f"# {header}\n") + dump_yaml(content))
 
 
 def dump_yaml(content: Any) -> str:

@@ -4,9 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
-from calibrant.tasks.settings.base import Group, Spec
-
-Name = Annotated[str, Field(min_length=1)]
+from calibrant.tasks.settings.base import Group, Name, Spec
 
 
 class Transformer(Group):
@@ -38,7 +36,7 @@ def _kind(value: Any) -> str:
 Named = Annotated[Name, Tag("name")]
 
 
-class Finetune(Group):
+class FinetuneSettings(Group):
     generator: Name | None
     encoder: Annotated[Named | Annotated[Encoder, Tag("architecture")], Discriminator(_kind)]
     decoder: Annotated[Named | Annotated[Decoder, Tag("architecture")], Discriminator(_kind)]
@@ -53,15 +51,10 @@ class Finetune(Group):
     processes: Annotated[int, Field(ge=1, le=64)] | None
 
 
-class Generate(Group):
+class GenerateSettings(Group):
     samples: Name | None
     model: Spec | None
     n_samples: Annotated[int, Field(ge=2, le=100)]
     temperature: Annotated[float, Field(gt=0, le=10)]
     top_k: Annotated[int, Field(ge=1)] | None
     max_tokens: Annotated[int, Field(ge=1, le=4096)]
-
-
-class GeneratorSettings(Group):
-    finetune: Finetune
-    generate: Generate

@@ -4,29 +4,28 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from calibrant.tasks.settings.base import Group, Spec
+from calibrant.tasks.settings.base import Group, Share, Spec
 
-Level = Annotated[float, Field(gt=0, lt=1)]
 Family = Literal["uncertainty", "likelihood", "labels", "conditions", "image"]
 
 
-class Criterion(Group):
+class CriterionSettings(Group):
     rule: Spec | None
     min_agreement: Annotated[int, Field(ge=0, le=14)]
     miss_no_pathology: bool
     invent_no_pathology: bool
 
 
-class Features(Group):
+class FeaturesSettings(Group):
     draft: Literal["first", "consensus"]
     max_repetition: Annotated[float, Field(gt=0, le=1)]
     bar_word_salad: bool
 
 
-class Split(Group):
-    test: Level
+class SplitSettings(Group):
+    test: Share
     tuning: Annotated[float, Field(ge=0, lt=1)]
-    training: Level
+    training: Share
 
     @model_validator(mode="after")
     def _some_calibrate(self) -> Self:
@@ -35,29 +34,20 @@ class Split(Group):
         return self
 
 
-class Fit(Group):
+class FitSettings(Group):
     predictor: Literal["auto", "logistic", "forest", "xgboost"]
     features: Annotated[list[Family], Field(min_length=1)]
 
 
-class Select(Group):
-    alpha: Level
-    delta: Level
+class SelectSettings(Group):
+    alpha: Share
+    delta: Share
     strata: Literal["finding"] | None
     break_ties: bool
 
 
-class Study(Group):
+class StudySettings(Group):
     labelled: Annotated[list[Annotated[int, Field(ge=10)]], Field(min_length=1, max_length=20)]
     test: Annotated[int, Field(ge=1)]
     splits: Annotated[int, Field(ge=1, le=10_000)]
-    alphas: Annotated[list[Level], Field(min_length=1, max_length=100)]
-
-
-class SelectionSettings(Group):
-    criterion: Criterion
-    features: Features
-    split: Split
-    fit: Fit
-    select: Select
-    study: Study
+    alphas: Annotated[list[Share], Field(min_length=1, max_length=100)]

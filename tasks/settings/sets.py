@@ -4,10 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from calibrant.tasks.settings.base import Group
+from calibrant.tasks.settings.base import Group, Name, Share
 
-Share = Annotated[float, Field(gt=0, lt=1)]
-Text = Annotated[str, Field(min_length=1)]
 Positive = Annotated[float, Field(gt=0)]
 
 
@@ -22,19 +20,19 @@ class Training(Group):
     share: Share = 0.5
 
 
-class Resize(Group):
+class ResizeSettings(Group):
     side: Annotated[int, Field(ge=4, le=4096)]
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[Positive, Positive, Positive] = (0.229, 0.224, 0.225)
 
 
-class Run(Group):
-    data: Text
-    shifted: Text | None = None
-    classes: Annotated[list[Text], Field(min_length=2)] | None = None
-    model: Text | None = None
-    weights: Text | None = None
-    resize: Resize | None = None
+class RunSettings(Group):
+    data: Name
+    shifted: Name | None = None
+    classes: Annotated[list[Name], Field(min_length=2)] | None = None
+    model: Name | None = None
+    weights: Name | None = None
+    resize: ResizeSettings | None = None
     train: Training | None = None
 
     @model_validator(mode="after")
@@ -50,7 +48,7 @@ class Run(Group):
         return self.model is None or self.data.lower().endswith(".npz")
 
 
-class Sets(Group):
+class SetsSettings(Group):
     alpha: Share
     score: Literal["auto", "aps", "raps", "saps", "lac"]
     scaling: Literal["confts", "temperature", "platt", "vector", "entropy"] | None
@@ -59,10 +57,6 @@ class Sets(Group):
     calibration_share: Share
     trials: Annotated[int, Field(ge=2, le=1000)]
     runs: Annotated[
-        dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")], Run],
+        dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")], RunSettings],
         Field(min_length=1),
     ]
-
-
-class SetsSettings(Group):
-    sets: Sets

@@ -5,12 +5,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from calibrant.tasks.settings.base import Group
+from calibrant.tasks.settings.base import Group, Name
 
 SCRATCH = "scratch"
 CHEXBERT_BASE = "google-bert/bert-base-uncased"
-
-Name = Annotated[str, Field(min_length=1)]
 
 
 class LabelerSettings(Group):
@@ -40,8 +38,3 @@ class LabelerSettings(Group):
 
 class NliSettings(Group):
     model: Name | None
-
-
-class TextSettings(Group):
-    labeler: LabelerSettings
-    nli: NliSettings

@@ -15,7 +15,7 @@ from calibrant.cohorts.images import load_image
 from calibrant.cohorts.store import open_images
 from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.tasks import demo, holdout, ingest
-from calibrant.tasks.settings.cohorts import Demo, Holdout, Ingest
+from calibrant.tasks.settings.cohorts import DemoSettings, HoldoutSettings, IngestSettings
 
 CUTOFF = datetime.date(2024, 6, 30)
 
@@ -24,9 +24,9 @@ def run(cohort, *tasks, additions=None, side=16, trained=None):
     for folder in ("ingest", "holdout"):
         shutil.rmtree(f"data/{folder}", ignore_errors=True)
     params = SimpleNamespace(
-        demo=Demo(patients=40, seed=0),
-        ingest=Ingest(cohort=cohort, image_size=side, additions=additions),
-        holdout=Holdout(
+        demo=DemoSettings(patients=40, seed=0),
+        ingest=IngestSettings(cohort=cohort, image_size=side, additions=additions),
+        holdout=HoldoutSettings(
             training_share=0.5,
             max_studies=None,
             cutoff=CUTOFF,

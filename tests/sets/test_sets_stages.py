@@ -17,7 +17,7 @@ from calibrant.classification.summary import summarise
 from calibrant.conformal.sets.sample import Sample
 from calibrant.io.artifacts import read_parquet
 from calibrant.tasks import calibrate, classifier, digits, evaluate, logits, sets_report
-from calibrant.tasks.settings.sets import Sets
+from calibrant.tasks.settings.sets import SetsSettings
 
 ROOT = Path(__file__).parents[2]
 
@@ -25,7 +25,7 @@ ROOT = Path(__file__).parents[2]
 def settings(path=ROOT / "params.yaml", **changes):
     demo, given = (YAML(typ="safe").load(file)["sets"] for file in (ROOT / "params.yaml", path))
     compute = SimpleNamespace(device="cpu", precision="float32")
-    return SimpleNamespace(seed=0, compute=compute, sets=Sets(**demo | given | changes))
+    return SimpleNamespace(seed=0, compute=compute, sets=SetsSettings(**demo | given | changes))
 
 
 def run_flow(params):

@@ -13,7 +13,7 @@ from calibrant.models.labeler import Labeler
 from calibrant.models.labeler.folder import save_trained
 from calibrant.models.labeler.network import report_log_likelihoods, split_sentences
 from calibrant.models.labeler.start import pretrained_start
-from calibrant.models.text.batches import own_tokenizer, pad
+from calibrant.models.text.batches import cutting_tokenizer, pad
 
 STRENGTH = [NOT_MENTIONED, NEGATIVE, UNCERTAIN, POSITIVE].index
 
@@ -57,7 +57,7 @@ def test_a_folder_of_the_first_format_reads_whole_reports(saved, tmp_path):
     del record["by_sentence"]
     path.write_text(json.dumps(record | {"format": 1}))
     report = "no left effusion. heart is normal. large edema."
-    batch = pad(own_tokenizer(tokenizer, 512).encode_batch([report]), 0, torch.device("cpu"))
+    batch = pad(cutting_tokenizer(tokenizer, 512).encode_batch([report]), 0, torch.device("cpu"))
     logits, _ = Labeler.load(tmp_path, None, "cpu", "float32").score(report)
     np.testing.assert_allclose(logits, network(batch).detach(), atol=1e-4)
 

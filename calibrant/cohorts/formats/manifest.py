@@ -27,7 +27,7 @@ from calibrant.cohorts.images.views import UNKNOWN, UNSTATED, VIEW, image_ranks
 from calibrant.cohorts.labels import read_labels
 from calibrant.cohorts.patients import PATIENT, one_spelling
 from calibrant.cohorts.reports.sections import Sections, notes_on, read_sections
-from calibrant.cohorts.studies import Cohort, Reason, assemble
+from calibrant.cohorts.studies import Cohort, Exclusion, assemble
 from calibrant.errors import InputError
 from calibrant.io.tables.columns import (
     find_column,
@@ -78,8 +78,8 @@ class Manifest:
         conflicts = written.loc[written["study_id"].duplicated(), "study_id"]
         # A study's later rows often leave blank what its first row gave.
         studies = rows.mask(rows == "").groupby("study_id", as_index=False).first()
-        studies.loc[studies["study_id"].isin(conflicts), "reason"] = Reason.CONFLICT.value
-        studies.loc[studies["patient_id"].isna(), "reason"] = Reason.NO_PATIENT.value
+        studies.loc[studies["study_id"].isin(conflicts), "reason"] = Exclusion.CONFLICT.value
+        studies.loc[studies["patient_id"].isna(), "reason"] = Exclusion.NO_PATIENT.value
         studies = studies.fillna({"report": "", "reason": ""})
         cohort = assemble(studies, self._listed_images(rows), labels)
         kinds = zip(rows["study_id"], (report.dropped for report in reports), strict=True)
@@ -100,7 +100,7 @@ class Manifest:
         first = patients.mask(patients == "").groupby(studies).transform("first")
         fault = "its study, or its image, is listed above under another patient"
         refuse_cells(table, patient_column, (patients != "") & (patients != first), fault)
-        reason = nameless.map({True: Reason.NO_STUDY.value, False: ""}).astype("str")
+        reason = nameless.map({True: Exclusion.NO_STUDY.value, False: ""}).astype("str")
         return ids.assign(
             study_id=studies, patient_id=patients, date=read_dates(table), reason=reason
         )

@@ -14,7 +14,7 @@ from calibrant.cohorts.images.views import view_ranks
 from calibrant.cohorts.labels import read_labels
 from calibrant.cohorts.reports.files import read_report, read_zipped, zipped_reports
 from calibrant.cohorts.reports.sections import notes_on, read_sections
-from calibrant.cohorts.studies import Cohort, Reason, assemble
+from calibrant.cohorts.studies import Cohort, Exclusion, assemble
 from calibrant.errors import InputError
 from calibrant.io.tables.columns import find_column, refuse_cells, require_column, texts
 from calibrant.io.tables.dates import dates
@@ -66,7 +66,9 @@ class Mimic:
         if repeated := studies["study_id"].duplicated().sum():
             raise InputError(f"{repeated:,} MIMIC-CXR studies are filed under two patients")
         downloaded = studies["study_id"].isin(on_disk["study_id"])
-        absent = downloaded.map({True: Reason.NO_REPORT.value, False: Reason.NOT_DOWNLOADED.value})
+        absent = downloaded.map(
+            {True: Exclusion.NO_REPORT.value, False: Exclusion.NOT_DOWNLOADED.value}
+        )
         studies = studies.fillna({"reason": absent, "report": "", "labelled_section": ""})
         labels, whole_reports = self._labels()
         if labels is None or whole_reports:
@@ -85,7 +87,7 @@ class Mimic:
             # The table describes the impression, and the findings only where there is none.
             described = sections.impression or sections.findings
             section = "" if described == report else described
-            reason = Reason.DAMAGED_REPORT.value if content is None else ""
+            reason = Exclusion.DAMAGED_REPORT.value if content is None else ""
             rows.append((patient[1:], study[1:], report, section, reason))
         if not rows:
             raise InputError(

@@ -15,7 +15,7 @@ from calibrant.cohorts.labels import read_labels
 from calibrant.cohorts.reports.files import parse_xml, read_report, tarred_reports
 from calibrant.cohorts.reports.headers import Kind, kind_of
 from calibrant.cohorts.reports.sections import NO_FINDINGS, join_sections, notes_on
-from calibrant.cohorts.studies import Cohort, Reason, assemble
+from calibrant.cohorts.studies import Cohort, Exclusion, assemble
 from calibrant.conditions import CONDITIONS, PATHOLOGIES, POSITIVE
 from calibrant.errors import InputError
 from calibrant.io.tables.columns import find_column, require_column, texts
@@ -111,7 +111,7 @@ class OpenI:
             except InputError:
                 raise
             except (ElementTree.ParseError, ValueError):
-                yield study, "", Reason.DAMAGED_REPORT.value, [], []
+                yield study, "", Exclusion.DAMAGED_REPORT.value, [], []
                 continue
             parts = root.iter("AbstractText")
             report = _reference(

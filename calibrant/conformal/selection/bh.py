@@ -19,7 +19,7 @@ from calibrant.conformal.inputs import (
     as_scores,
     rows_by_stratum,
 )
-from calibrant.conformal.patients import earlier_studies, study_limit
+from calibrant.conformal.patients import earlier_studies, patient_weight, study_limit
 from calibrant.errors import InputError
 
 
@@ -43,9 +43,7 @@ class Batch:
         order = np.argsort(scores)  # searching in order is several times faster on large batches
         rivals = np.empty(len(scores), np.intp)
         rivals[order] = len(misaligned) - np.searchsorted(misaligned, scores[order], side="left")
-        sizes = np.bincount(patients)
-        weight = Fraction(int(sizes @ sizes), len(patients)) if len(patients) else Fraction(1)
-        return cls(rivals, np.isneginf(scores), len(calibration), weight)
+        return cls(rivals, np.isneginf(scores), len(calibration), patient_weight(patients))
 
     def p_values(self) -> np.ndarray:
         # The formula alone could pass a barred draft, where nearly all drafts are aligned.

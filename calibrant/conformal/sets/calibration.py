@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from calibrant.conformal.inputs import rows_by_code
-from calibrant.conformal.patients import earlier_studies, study_limit
+from calibrant.conformal.patients import earlier_studies, patient_weight, study_limit
 from calibrant.conformal.sets.blocks import Block, Rows, Transform
 from calibrant.conformal.sets.scores import Score
 from calibrant.errors import InputError
@@ -34,10 +34,7 @@ def threshold_rank(n: int, alpha: float, groups: np.ndarray | None = None) -> in
     other rows along, so it weighs the size-weighted mean number of rows per patient. For patients
     of equal size that is hierarchical conformal prediction (arXiv 2306.06342).
     """
-    weight = Fraction(1)
-    if groups is not None and n:
-        sizes = np.unique(groups, return_counts=True)[1]
-        weight = Fraction(int(sizes @ sizes), n)
+    weight = 1 if groups is None else patient_weight(groups)
     return math.ceil((n + weight) * (1 - exact(alpha)))
 
 

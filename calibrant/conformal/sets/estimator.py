@@ -20,7 +20,7 @@ from calibrant.conformal.sets.calibration import Rule
 from calibrant.conformal.sets.scores import PENALTIES, TEMPERATURE_LIMITS, Score
 from calibrant.conformal.sets.tuning import SCALINGS, tune, tuning_rows
 from calibrant.errors import InputError
-from calibrant.io.atomic import replacing
+from calibrant.io.atomic import write_whole
 from calibrant.io.formats import FORMATS, check_format
 from calibrant.limits import NESTING
 
@@ -161,8 +161,7 @@ class PredictionSets:
         content = {"kind": _KIND, "format": FORMATS["sets"], "rule": self.rule_.to_json()}
         content |= self._record
         text = json.dumps(content, indent=1, allow_nan=False, default=lambda value: value.item())
-        with replacing(Path(path)) as partial:
-            partial.write_text(text + "\n", encoding="utf-8")
+        write_whole(Path(path), text + "\n")
 
     @classmethod
     def load(cls, path: str | Path) -> Self:

@@ -24,7 +24,7 @@ from calibrant.conditions import (
     reported,
 )
 from calibrant.errors import InputError
-from calibrant.models.text.batches import Batch
+from calibrant.models.text.batches import TokenBatch
 
 # "No Finding" is either not mentioned or positive.
 HEAD_SIZES = (4,) * (len(CONDITIONS) - 1) + (2,)
@@ -63,7 +63,7 @@ class LabelerNetwork(nn.Module):
         network.load_state_dict(weights, assign=True)
         return network.float()
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: TokenBatch) -> Tensor:
         """Return logits (texts, conditions, 4) from the last state of [CLS]."""
         states = self.bert(input_ids=batch.ids, attention_mask=batch.mask.long()).last_hidden_state
         return by_condition(nn.functional.linear(states[:, 0], *self.joined_heads()))

@@ -16,7 +16,7 @@ from calibrant.io.hashes import content_key
 from calibrant.models.labeler.network import LabelerNetwork, report_log_likelihoods, split_sentences
 from calibrant.models.labeler.start import pretrained_start, small_start
 from calibrant.models.labeler.teaching import Teacher
-from calibrant.models.text.batches import normalise, own_tokenizer, pad, token_limit
+from calibrant.models.text.batches import cutting_tokenizer, normalise, pad, token_limit
 from calibrant.models.training.checkpoints import hash_weights, run_folder, trainable
 from calibrant.models.training.loop import Step, Trainer
 
@@ -115,7 +115,7 @@ class _Loss:
         self, network: LabelerNetwork, tokenizer: Any, weights: Tensor, dtype: torch.dtype
     ):
         self._network, self._weights, self._dtype = network, weights, dtype
-        self._encoder = own_tokenizer(tokenizer, token_limit(network.bert.config, tokenizer))
+        self._encoder = cutting_tokenizer(tokenizer, token_limit(network.bert.config, tokenizer))
         self._pad_id = tokenizer.pad_token_id
 
     def __call__(self, part: Sequence[Example], _: object) -> Tensor:

@@ -22,7 +22,7 @@ TOKENS_PER_BATCH = {"cpu": 1024, "cuda": 32768}
 
 
 @dataclass(frozen=True)
-class Batch:
+class TokenBatch:
     """Each is (texts, tokens); `mask` is False on padding."""
 
     ids: Tensor
@@ -41,7 +41,7 @@ def token_limit(config: Any, tokenizer: Any) -> int:
     return min(MAX_TOKENS, tokenizer.model_max_length, positions) // LENGTH_STEP * LENGTH_STEP
 
 
-def own_tokenizer(tokenizer: Any, max_tokens: int) -> Any:
+def cutting_tokenizer(tokenizer: Any, max_tokens: int) -> Any:
     """A copy of the `tokenizers.Tokenizer` inside a Hugging Face one, set to cut and not to pad."""
     own = copy.deepcopy(tokenizer.backend_tokenizer)
     own.no_padding()
@@ -49,14 +49,14 @@ def own_tokenizer(tokenizer: Any, max_tokens: int) -> Any:
     return own
 
 
-def pad(encodings: Sequence[Any], pad_id: int, device: torch.device) -> Batch:
+def pad(encodings: Sequence[Any], pad_id: int, device: torch.device) -> TokenBatch:
     """Stack the `tokenizers.Encoding` of each text."""
     lengths = np.array([len(encoding) for encoding in encodings])
     mask = np.arange(padded_length(int(lengths.max()))) < lengths[:, None]
     ids, types = np.full(mask.shape, pad_id), np.zeros(mask.shape, np.int64)
     ids[mask] = np.concatenate([encoding.ids for encoding in encodings])
     types[mask] = np.concatenate([encoding.type_ids for encoding in encodings])
-    return Batch(*(torch.from_numpy(array).to(device) for array in (ids, types, mask)))
+    return TokenBatch(*(torch.from_numpy(array).to(device) for array in (ids, types, mask)))
 
 
 def padded_length(tokens: int) -> int:
@@ -68,13 +68,13 @@ class TextRunner:
 
     def __init__(
         self,
-        network: Callable[[Batch], Tensor],
+        network: Callable[[TokenBatch], Tensor],
         tokenizer: Any,
         max_tokens: int,
         device: torch.device,
     ) -> None:
         self._network, self._device, self._pad_id = network, device, tokenizer.pad_token_id
-        self._tokenizer = own_tokenizer(tokenizer, max_tokens)
+        self._tokenizer = cutting_tokenizer(tokenizer, max_tokens)
         self._limit = BatchLimit(TOKENS_PER_BATCH[device.type])
 
     @torch.inference_mode()

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from calibrant.models.dense import FrozenLinear
-from calibrant.models.text.batches import LENGTH_STEP, Batch
+from calibrant.models.text.batches import LENGTH_STEP, TokenBatch
 
 Norm = Callable[[Tensor], Tensor]
 
@@ -122,7 +122,7 @@ class TextEncoder:
         with torch.no_grad():
             self._layers = convert_layers(model, max_tokens, dtype)
 
-    def __call__(self, batch: Batch) -> Tensor:
+    def __call__(self, batch: TokenBatch) -> Tensor:
         """Return float32 states, (texts, hidden)."""
         states = self._embeddings(input_ids=batch.ids, token_type_ids=batch.types).to(self._dtype)
         for layer in self._layers:

@@ -30,7 +30,7 @@ IMAGES_AT_ONCE = {"cpu": 4, "cuda": 128}  # images encoded together
 
 
 @dataclass(frozen=True)
-class Sample:
+class SampledReport:
     text: str
     tokens: list[int]  # with the end token, if it was reached
     log_likelihood: float  # of `tokens` under the model itself: temperature 1, no top-k
@@ -41,7 +41,7 @@ class Sample:
 class Generated:
     """What the generator makes of one image."""
 
-    samples: list[Sample]
+    samples: list[SampledReport]
     embedding: np.ndarray  # the mean of the encoder's last states, float32
     spread: np.ndarray  # their standard deviation, in which a small finding shows better
 
@@ -120,7 +120,7 @@ class ReportGenerator:
         finished = draws.finished.tolist()
         words = [row[:-1] if ended else row for row, ended in zip(tokens, finished, strict=True)]
         texts = [network.tokenizer.decode(row, skip_special_tokens=True) for row in words]
-        samples = list(map(Sample, texts, tokens, draws.log_likelihoods.tolist(), finished))
+        samples = list(map(SampledReport, texts, tokens, draws.log_likelihoods.tolist(), finished))
         return [
             Generated(samples[study * count : (study + 1) * count], means[study], spreads[study])
             for study in range(len(fitted))

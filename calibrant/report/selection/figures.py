@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from calibrant.alignment.predictors import PREDICTORS
@@ -29,7 +28,6 @@ def fdr_and_power(lines: Mapping[str, pd.DataFrame], alpha: float) -> Figure:
             axes.fill_between(line["alpha"], *band, color=colour, alpha=0.12, linewidth=0)
         axes.axvline(alpha, color=GREY, linewidth=0.8, linestyle=":")
         axes.set(xlabel="alpha", title=TITLES[measure], xlim=(0, None), ylim=(0, None))
-        _plain(axes)
     limit, power = figure.axes
     limit.axline((0, 0), slope=1, color="black", linewidth=0.8, linestyle="--", label="alpha")
     figure.legend(*limit.get_legend_handles_labels(), loc="outside lower center", **LEGEND, ncols=6)
@@ -62,7 +60,6 @@ def each_feature(curves: pd.DataFrame, predictor: str) -> Figure:
         axes.set(ylim=(0, 1.02), xlim=ends, xticks=[0, ends[1] / 2, ends[1]], yticks=[0, 0.5, 1])
         axes.set_title(str(name), fontsize=9, y=1)
         axes.tick_params(labelsize=8)
-        _plain(axes)
     figure.legend(*axes.get_legend_handles_labels(), loc="lower center", **LEGEND, ncols=4)
     return figure
 
@@ -74,9 +71,4 @@ def importance_bars(falls: Mapping[str, float]) -> Figure:
     axes.barh(ordered.index, ordered, color=COLOURS[0])
     axes.set(xlabel="Fall in AUC when the feature is shuffled", ylim=(-0.7, len(ordered) - 0.3))
     axes.tick_params(labelsize=9)
-    _plain(axes)
     return figure
-
-
-def _plain(axes: Axes) -> None:
-    axes.spines[["top", "right"]].set_visible(False)
