@@ -7,6 +7,7 @@ import pyarrow as pa
 from calibrant import kinds
 from calibrant.alignment.drafts import Drafting
 from calibrant.alignment.gates import Phrasing
+from calibrant.annotators import CHEST
 from calibrant.criteria.findings import Findings
 from calibrant.criteria.verdicts import NO_VERDICTS
 from calibrant.errors import InputError
@@ -34,9 +35,9 @@ def _drafting(params: Params) -> Drafting:
     if outputs.GIVEN_VERDICTS.exists():
         # People judge only the draft, so samples and the fixed normal draft still need a rule.
         rule = Findings() if criterion.needs == "verdict" else criterion
-        return Drafting("first", settings.max_repetition, rule)
+        return Drafting("first", settings.max_repetition, rule, annotator=CHEST)
     if criterion.needs == "verdict":
         raise InputError(NO_VERDICTS)
     reports = read_parquet(outputs.TRAINING, ["report"])["report"].tolist()
     phrasing = Phrasing.fit(reports if settings.bar_word_salad else [])
-    return Drafting(settings.draft, settings.max_repetition, criterion, phrasing)
+    return Drafting(settings.draft, settings.max_repetition, criterion, phrasing, annotator=CHEST)

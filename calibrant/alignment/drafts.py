@@ -14,7 +14,7 @@ from calibrant.alignment.evidence import Samples
 from calibrant.alignment.gates import Phrasing, gate
 from calibrant.alignment.lexical import Words, ascii_words, words
 from calibrant.alignment.uncertainty import UNCERTAINTY_FEATURES, lexical_features, nli_features
-from calibrant.annotators import ANNOTATORS, CHEST, LABEL_FEATURES, Annotator
+from calibrant.annotators import ANNOTATORS, LABEL_FEATURES, Annotator
 from calibrant.criteria import Criterion, Texts
 
 FAMILIES = {
@@ -34,7 +34,7 @@ class Drafting:
     criterion: Criterion  # by which samples agree with each other
     phrasing: Phrasing = field(default_factory=Phrasing)
     a_to_z: bool = False  # the words that scorers stored in format 1 were calibrated with
-    annotator: Annotator = CHEST
+    annotator: Annotator = field(kw_only=True)
 
     def describe(self, samples: Samples) -> pd.DataFrame:
         """A row for each study: DRAFT_COLUMNS, labels, then features. `gate` is "" or a reason."""

@@ -9,12 +9,13 @@ import pytest
 from calibrant.alignment.drafts import Drafting
 from calibrant.alignment.evidence import Samples
 from calibrant.alignment.gates import Phrasing
+from calibrant.annotators import CHEST
 from calibrant.cohorts.demo.population import Population, visits
 from calibrant.cohorts.demo.wording import compose
 from calibrant.conditions import CONDITIONS
 from calibrant.criteria.findings import Findings
 
-CONSENSUS = Drafting("consensus", 0.6, Findings())
+CONSENSUS = Drafting("consensus", 0.6, Findings(), annotator=CHEST)
 SALAD = "Effusion no the is size or. Clear there heart a lungs pleural are."
 
 
