@@ -301,7 +301,7 @@ stages:
       params:
         - seed
         - compute.precision
-        - sets.runs.${key}
+        # The run's own settings, but for `shifted`, are in the identity.
       outs:
         - data/classifier/${key}
 

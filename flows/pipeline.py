@@ -12,7 +12,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.states import Completed, Failed, State
 
 from calibrant.flows.server import wait_until_recorded
-from calibrant.workspace.dvc import Stage
+from calibrant.workspace.dvc import PlannedStage
 from calibrant.workspace.run import FAILED, Run
 
 
@@ -43,7 +43,7 @@ def _run_flow(run: Run, name: str) -> None:
     wait_until_recorded(state.state_details.flow_run_id, ended)
 
 
-def _as_task(run: Run, stage: Stage) -> Any:
+def _as_task(run: Run, stage: PlannedStage) -> Any:
     def update() -> State:
         if (state := run.update(stage)) == FAILED:
             return Failed(message="See the run's own output for the cause.")

@@ -27,7 +27,7 @@ from calibrant.tasks.sources import FINGERPRINTS
 from calibrant.workspace import history, ledger, live, root, schedule
 from calibrant.workspace.checks import Plan
 from calibrant.workspace.run import FAILED, Run
-from calibrant.workspace.schedule import Job, turn
+from calibrant.workspace.schedule import ScheduledJob, turn
 
 WORKSPACE = "CALIBRANT_WORKSPACE"
 _BACKOFF = (1, 4, 16)  # multiples of the job's retry delay
@@ -59,7 +59,7 @@ def audit() -> State:
 _FLOWS = {each.name: each for each in (pipeline, triage, audit)}
 
 
-def _run_job(name: str, work: Callable[[schedule.Job], str]) -> State:
+def _run_job(name: str, work: Callable[[ScheduledJob], str]) -> State:
     os.chdir(os.environ[WORKSPACE])
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
@@ -83,7 +83,7 @@ def _run_job(name: str, work: Callable[[schedule.Job], str]) -> State:
     return Completed() if state.is_completed() else Failed(message=summary)
 
 
-def _with_retries(job: schedule.Job, work: Callable[[schedule.Job], str]) -> Any:
+def _with_retries(job: ScheduledJob, work: Callable[[ScheduledJob], str]) -> Any:
     def attempt() -> str:
         try:
             with root.enter():
@@ -106,7 +106,7 @@ def _with_retries(job: schedule.Job, work: Callable[[schedule.Job], str]) -> Any
     )(attempt)(return_state=True)
 
 
-def _run_pipeline(job: schedule.Job) -> str:
+def _run_pipeline(job: ScheduledJob) -> str:
     plan = Plan(load_params())
     run = Run(plan)
     run_flows(run)
@@ -123,11 +123,11 @@ def _run_pipeline(job: schedule.Job) -> str:
     return "\n\n".join([f"{run.tally()}.", *plan.notes, *run.summaries().values()])
 
 
-def _run_triage(job: schedule.Job) -> str:
+def _run_triage(job: ScheduledJob) -> str:
     return _run_live(partial(live.triage, no_patient_seen=job.no_patient_seen), job)
 
 
-def _run_live(command: Callable[[Path], Mapping[str, Any]], job: schedule.Job) -> str:
+def _run_live(command: Callable[[Path], Mapping[str, Any]], job: ScheduledJob) -> str:
     aggregates = command(Path(str(job.source)))
     ledger.commit(f"Record a scheduled {job.name}")
     if aggregates.get("pushed") is False:
@@ -135,7 +135,7 @@ def _run_live(command: Callable[[Path], Mapping[str, Any]], job: schedule.Job) -
     return "\n".join(f"{name}: {value}" for name, value in aggregates.items())
 
 
-def serve_jobs(workspace: Path, jobs: list[Job]) -> None:
+def serve_jobs(workspace: Path, jobs: list[ScheduledJob]) -> None:
     os.environ[WORKSPACE] = str(workspace)
     # On a team's server, two workspaces must not take each other's runs.
     place = hashlib.sha256(f"{socket.gethostname()}:{workspace}".encode()).hexdigest()[:8]
@@ -152,7 +152,7 @@ def serve_jobs(workspace: Path, jobs: list[Job]) -> None:
     serve(*deployments, limit=2 * len(jobs), print_starting_message=False)
 
 
-def _catch_up(job: Job, deployment: Any) -> None:
+def _catch_up(job: ScheduledJob, deployment: Any) -> None:
     """After a restart: close the runs that were cut off, and make up for what was missed."""
     with turn(job.name) as free:
         if not free:

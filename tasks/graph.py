@@ -39,7 +39,11 @@ class Stage:
 
     def values(self, params: Params) -> dict[str, Any]:
         values = params.model_dump(mode="json")
-        return {key: _look_up(values, key) for key in self.settings}
+        found = {key: _look_up(values, key) for key in self.settings}
+        if self.task == "classifier" and (run := values["sets"]["runs"].get(self.key)):
+            del run["shifted"]
+            found[f"sets.runs.{self.key}"] = run
+        return found
 
 
 def read_stages(params: Params) -> dict[str, Stage]:

@@ -17,7 +17,7 @@ from typing import Any
 import psutil
 
 from calibrant.errors import InputError
-from calibrant.io.atomic import replacing
+from calibrant.io.atomic import replacing, write_whole
 from calibrant.io.code import code_identity, constant, package_stamp
 from calibrant.tasks import sources
 from calibrant.tasks.graph import Stage, read_stages
@@ -54,8 +54,7 @@ def write_identities(
     found = _describe(params, stages, sources.record_fingerprints(params, stages, ask_hub))
     for name, identity in found.items():
         if not (path := FOLDER / f"{name}.json").exists() or path.read_bytes() != encode(identity):
-            with replacing(path) as file:
-                file.write_bytes(encode(identity))
+            write_whole(path, encode(identity))
     return found
 
 
@@ -93,6 +92,11 @@ def _describe(
         # Training depends on the setting as written, so that other hardware never retrains.
         if "training_version" not in identity and runs_network(params, stage):
             identity["precision"] = _precision(params, memo)
+        if stage.task == "classifier":  # DVC can't depend on a group less one optional key.
+            run = params.sets.runs[stage.key]
+            identity["run"] = run.model_dump(
+                mode="json", exclude={"shifted"}, exclude_defaults=True
+            )
         if kept := kept_hash(stage, params):
             identity["kept"] = kept
         found[name] = identity

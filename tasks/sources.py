@@ -18,7 +18,7 @@ from calibrant.errors import InputError
 from calibrant.models import hub
 from calibrant.tasks.graph import read_stages
 from calibrant.tasks.settings import Params
-from calibrant.tasks.settings.cohorts import DIGEST_MEMO
+from calibrant.tasks.settings.cohorts import DEMO_COHORT, DIGEST_MEMO
 from calibrant.tasks.settings.file import read_yaml, write_yaml
 from calibrant.tasks.settings.sets import RunSettings
 
@@ -60,9 +60,11 @@ def sources(params: Params) -> dict[str, Sources]:
     weights = {"generate.model.weights": own["weights"]} if own.get("weights") else {}
     bert = params.labeler.pretrained
     cohort = [] if params.ingest.is_demo else params.ingest.paths
+    beside_demo = [] if cohort else [str(p) for p in params.ingest.paths if p != DEMO_COHORT]
+    more = {f"ingest.cohort[{at}]": path for at, path in enumerate(beside_demo)}
     chexbert = params.labeler.weights == "chexbert" and not params.labeler.checkpoint
     return {
-        "ingest": Sources(given("ingest.additions"), cohort=cohort),
+        "ingest": Sources(given("ingest.additions") | more, cohort=cohort),
         "holdout": Sources(given("holdout.trained_patients")),
         "finetune": Sources(models={} if params.generate.samples or own else generator),
         "labeler": Sources(

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from calibrant.progress import log
 
 if TYPE_CHECKING:
-    from calibrant.workspace.dvc import Stage
+    from calibrant.workspace.dvc import PlannedStage
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -45,7 +45,7 @@ def run(args: Namespace) -> int:
     return 0
 
 
-def _prospect(stage: "Stage") -> str:
+def _prospect(stage: "PlannedStage") -> str:
     if stage.reasons:
         more = f", and {len(stage.reasons) - 2} more" if len(stage.reasons) > 2 else ""
         return f"would run: {', '.join(stage.reasons[:2])}{more}"

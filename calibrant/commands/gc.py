@@ -8,7 +8,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 _RESUME_STORE = Path("data/.store")
-_LIVE_INDEX = _RESUME_STORE / "live"  # By it, triage notices that decisions have gone missing.
+# By the first, triage notices that decisions have gone missing. The second holds checkpoints,
+# and only of training that is unfinished.
+_KEPT = (_RESUME_STORE / "live", _RESUME_STORE / "classifier")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -36,7 +38,7 @@ def _disposable_files() -> tuple[list[Path], str]:
     # An unfinished run resumes from the store. After that it only saves time as the cohort grows.
     finished = all(stage.fresh for stage in flows["reports"])
     files = [file for file in _RESUME_STORE.rglob("*") if finished and file.is_file()]
-    files = [file for file in files if not file.is_relative_to(_LIVE_INDEX)]
+    files = [file for file in files if not any(map(file.is_relative_to, _KEPT))]
     unrecorded = any(dvc.NEVER_RUN in s.reasons for stages in flows.values() for s in stages)
     if dvc.DAMAGED_LOCK.exists() and unrecorded:
         return files, "The cache is kept until a run has rebuilt dvc.lock from it."

@@ -39,7 +39,7 @@ def run(args: Namespace) -> None:
     from calibrant.workspace import root, schedule
 
     zone = args.timezone or get_localzone_name() or "UTC"
-    jobs = [schedule.Job("pipeline", args.cron, zone, None, args.retry_delay)]
+    jobs = [schedule.ScheduledJob("pipeline", args.cron, zone, None, args.retry_delay)]
     for name, source, cron in (
         ("triage", args.inbox, args.triage_cron),
         ("audit", args.reports, args.audit_cron),
@@ -50,7 +50,9 @@ def run(args: Namespace) -> None:
             raise InputError("--triage-cron needs --inbox, and --audit-cron needs --reports.")
         if source:
             place = str(source.absolute())
-            jobs.append(schedule.Job(name, cron or args.cron, zone, place, args.retry_delay))
+            jobs.append(
+                schedule.ScheduledJob(name, cron or args.cron, zone, place, args.retry_delay)
+            )
             jobs[-1].no_patient_seen = args.no_patient_seen
     due = {job.name: job.due_after(datetime.now(UTC)) for job in jobs}
 

@@ -15,7 +15,7 @@ from calibrant.tasks.settings import Params
 from calibrant.tasks.settings.file import PARAMS
 from calibrant.tasks.sources import Sources, sources
 from calibrant.workspace import dvc, sizing
-from calibrant.workspace.dvc import Stage
+from calibrant.workspace.dvc import PlannedStage
 
 
 class Plan:
@@ -88,7 +88,7 @@ class Plan:
         files = {identity.FOLDER / f"{name}.json": identity.encode(each) for name, each in found}
         return {PARAMS: params, **files}
 
-    def _check_stage(self, stage: Stage, download: bool) -> None:
+    def _check_stage(self, stage: PlannedStage, download: bool) -> None:
         given = sources(self.params).get(stage.name, Sources())
         if stage.name != "ingest":  # It may yet find its result stored.
             require_sources(self.params, stage.name)
@@ -175,7 +175,7 @@ def _require_usable_models(params: Params, given: Sources, download: bool) -> No
             require_usable(params, key, folder)
 
 
-def _refuse_inputs_among_outputs(params: Params, stages: list[Stage]) -> None:
+def _refuse_inputs_among_outputs(params: Params, stages: list[PlannedStage]) -> None:
     outputs = [Path(output) for stage in stages for output in stage.outputs]
     for given in sources(params).values():
         for key, name in (given.files | given.models).items():
@@ -196,7 +196,7 @@ def _require_device(params: Params) -> None:
 def _require_enough_to_train(params: Params, size: sizing.CohortSize) -> None:
     if not params.generate.samples and not size.has_images:
         raise InputError("The cohort has no images. Add them, or give generate.samples.")
-    if sizing.fine_tunes(params) and size.training_patients < 2:
+    if not params.outside_generator and size.training_patients < 2:
         raise InputError("Fine-tuning needs two patients or more: raise holdout.training_share.")
     if params.labeler.weights == "train" and not size.labelled_training:
         raise InputError(

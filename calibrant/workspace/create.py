@@ -7,7 +7,7 @@ from pathlib import Path
 
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_json, write_json
-from calibrant.io.atomic import replacing
+from calibrant.io.atomic import replacing, write_whole
 from calibrant.tasks.graph import GRAPH, RECORD, TEMPLATES
 from calibrant.tasks.settings.file import PARAMS
 from calibrant.workspace import dvc, group_access, templates
@@ -45,11 +45,10 @@ def create(profile: str) -> None:
     if not UNFINISHED.exists():
         inside = git("rev-parse", "--show-toplevel", check=False)
         new_git = not inside or bool(git("check-ignore", ".", check=False))
-        with replacing(UNFINISHED) as partial:
-            write_json(
-                {"profile": profile, "new_git": new_git, "new_dvc": not Path(".dvc").exists()},
-                partial,
-            )
+        write_json(
+            {"profile": profile, "new_git": new_git, "new_dvc": not Path(".dvc").exists()},
+            UNFINISHED,
+        )
     begun = read_json(UNFINISHED)
     _clear_leftovers(begun["new_git"])
     if RECORD.exists():
@@ -117,8 +116,7 @@ def _clear_leftovers(new_git: bool) -> None:
 def _append_once(path: Path, lines: bytes) -> None:
     old = path.read_bytes() if path.exists() else b""
     if lines not in old:
-        with replacing(path) as partial:
-            partial.write_bytes(old + b"\n" + lines if old else lines)
+        write_whole(path, old + b"\n" + lines if old else lines)
 
 
 def _share(old: Path, new: Path) -> None:

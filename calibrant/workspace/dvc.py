@@ -57,7 +57,7 @@ _STAGE_FAILED = re.compile(r"failed to run: .*, exited with (-?\d+)")
 
 
 @dataclass(frozen=True)
-class Stage:
+class PlannedStage:
     name: str
     upstream: tuple[str, ...]
     fresh: bool  # It, and all that is upstream, matches dvc.lock, with its outputs in place.
@@ -114,13 +114,13 @@ def mend() -> None:
 
 def read_flows(
     names: Iterable[str], unsaved: Mapping[Path, bytes] | None = None
-) -> dict[str, list[Stage]]:
+) -> dict[str, list[PlannedStage]]:
     """Each flow's stages in order, as they would be if the `unsaved` files were written."""
     contents = {str(path.absolute()): content for path, content in (unsaved or {}).items()}
     with open_repo(contents) as repo:
         graph, files = repo.index.graph, _Files(contents)  # Edges point upstream.
         graph = graph.subgraph(node for node in graph if node.addressing != _IDENTITY)
-        stages: dict[Any, Stage] = {}
+        stages: dict[Any, PlannedStage] = {}
         flows = {}
         for name in names:
             ends = [node for node in graph if node.addressing in FLOWS[name]]
@@ -200,7 +200,7 @@ class _Files:
         self._measured[out.fs_path] = out.meta, out.hash_info
 
 
-def _describe(node: Any, upstream: list[Stage], files: _Files) -> Stage:
+def _describe(node: Any, upstream: list[PlannedStage], files: _Files) -> PlannedStage:
     made = [out.fs_path for out in node.repo.index.outs]
     absent = [dep for dep in node.deps if not files.exists(dep)]
     missing = [dep for dep in absent if not any(dep.fs.overlaps(dep.fs_path, p) for p in made)]
@@ -209,7 +209,7 @@ def _describe(node: Any, upstream: list[Stage], files: _Files) -> Stage:
     fresh = fresh and all(map(files.in_place, node.outs))
     if not (fresh or reasons or REMOTE in node.repo.config["remote"] or node.outs_cached()):
         reasons = ["its result is not in the cache"]
-    return Stage(
+    return PlannedStage(
         name=node.addressing,
         upstream=tuple(stage.name for stage in upstream),
         fresh=fresh,
@@ -263,10 +263,10 @@ class Cache:
         if self.remote_url:
             with open_repo() as repo, self._remote(repo) as remote:
                 if remote:
-                    team = self.folder if self.is_shared else None
-                    _copy_new_runs(_remote_runs(repo), repo.cache.legacy, team)
+                    shared_root = self.folder if self.is_shared else None
+                    _copy_new_runs(_remote_runs(repo), repo.cache.legacy, shared_root)
 
-    def restore(self, stages: Sequence[Stage]) -> list[str]:
+    def restore(self, stages: Sequence[PlannedStage]) -> list[str]:
         """In order, bring up to date those that need not run for it, and return their names."""
         waiting, restored = {stage.name for stage in stages}, []
         with open_repo() as repo:
@@ -334,15 +334,15 @@ class Cache:
                 return
             cache = repo.cache.local
             hashes += _files_in(cache, hashes)
-            if team := self._remote_folder:  # DVC would make these with the user's umask.
+            if shared_root := self._remote_folder:  # DVC would make these with the user's umask.
                 for oid in hashes:
-                    group_access.make_folder(team, Path(remote.oid_to_path(oid)).parent)
+                    group_access.make_folder(shared_root, Path(remote.oid_to_path(oid)).parent)
             for oid in self._damaged_on_remote.intersection(hashes):
-                _put(cache, cache.oid_to_path(oid), remote, remote.oid_to_path(oid), team)
+                _put(cache, cache.oid_to_path(oid), remote, remote.oid_to_path(oid), shared_root)
                 self._damaged_on_remote.discard(oid)
             if repo.cloud.push([HashInfo("md5", oid) for oid in hashes], remote=REMOTE).failed:
                 raise ConnectionError
-            _copy_new_runs(repo.cache.legacy, _remote_runs(repo), team)
+            _copy_new_runs(repo.cache.legacy, _remote_runs(repo), shared_root)
 
     def unused(self) -> list[Path]:
         """Objects that neither the workspace needs, nor any commit unless the remote has them."""
@@ -450,7 +450,7 @@ def _remote_runs(repo: Any) -> Any:
     return repo.cloud.get_remote_odb(REMOTE, hash_name="md5-dos2unix")
 
 
-def _copy_new_runs(source: Any, target: Any, team: Path | None) -> None:
+def _copy_new_runs(source: Any, target: Any, shared_root: Path | None) -> None:
     def entries(store: Any) -> set[tuple[str, ...]]:
         runs = store.fs.join(store.path, "runs")
         paths = store.fs.find(runs) if store.fs.exists(runs) else []
@@ -458,16 +458,16 @@ def _copy_new_runs(source: Any, target: Any, team: Path | None) -> None:
 
     for entry in sorted(entries(source) - entries(target)):
         destination = target.fs.join(target.path, *entry)
-        _put(source, source.fs.join(source.path, *entry), target, destination, team)
+        _put(source, source.fs.join(source.path, *entry), target, destination, shared_root)
 
 
-def _put(source: Any, path: str, target: Any, destination: str, team: Path | None) -> None:
-    """Copy between stores. `team` is the target's root, if that is a folder that others use."""
-    if not team:
+def _put(source: Any, path: str, target: Any, destination: str, shared_root: Path | None) -> None:
+    """Copy between stores. `shared_root` is the target's, if it is a folder that others use."""
+    if not shared_root:
         target.makedirs(target.fs.parent(destination))
         copy(source.fs, path, target.fs, destination)
         return
-    group_access.make_folder(team, Path(destination).parent)
+    group_access.make_folder(shared_root, Path(destination).parent)
     with as_atomic(target.fs, destination) as partial:
         copy(source.fs, path, target.fs, partial)
         target.protect(partial)

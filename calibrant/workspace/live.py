@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from calibrant.errors import InputError
-from calibrant.io.atomic import replacing
 from calibrant.live.ledger import DECISIONS, LIFT
 from calibrant.workspace import ledger
 from calibrant.workspace.ledger import LEDGER, suspension
@@ -107,13 +106,8 @@ def audit_by_month(reports: Path) -> tuple[dict[str, Any], pd.DataFrame]:
         found = work.run(Inbox(reports, index))
         months = by_month(index)
     write_table(months, AUDIT_TABLE)
-    with replacing(AUDIT_PAGE) as partial:
-        save_page(
-            months,
-            release.settings.alpha,
-            list(filter(None, [suspension(), release.caveat()])),
-            partial,
-        )
+    holds = list(filter(None, [suspension(), release.caveat()]))
+    save_page(months, release.settings.alpha, holds, AUDIT_PAGE)
     passed = months[months["passed"] & ~months["total"]]
     summary = {
         "release": release.name,

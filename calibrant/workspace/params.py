@@ -7,7 +7,7 @@ from typing import Any
 from ruamel.yaml import YAML, YAMLError
 
 from calibrant.errors import InputError
-from calibrant.io.atomic import replacing
+from calibrant.io.atomic import write_whole
 from calibrant.limits import NESTING
 from calibrant.tasks.settings import Params
 from calibrant.tasks.settings.file import PARAMS, dump_yaml, read_yaml, refuse_vast_yaml, validate
@@ -33,8 +33,7 @@ def change_params(changes: Mapping[str, Any]) -> Params:
     """Write the changes only if all of params.yaml is then valid."""
     params, text = try_changes(changes)
     if changes:
-        with replacing(PARAMS) as partial:
-            partial.write_bytes(text)
+        write_whole(PARAMS, text)
     return params
 
 
@@ -62,8 +61,7 @@ def quote_dates() -> None:
     text = PARAMS.read_bytes()
     quoted = _quoted(text)
     if quoted != text:
-        with replacing(PARAMS) as partial:
-            partial.write_bytes(quoted)
+        write_whole(PARAMS, quoted)
 
 
 def _quoted(text: bytes) -> bytes:

@@ -12,8 +12,10 @@ from calibrant.models.labeler import start as labeler_start
 from calibrant.models.labeler.network import LabelerNetwork, read_checkpoint
 from calibrant.models.loading import quietly
 from calibrant.models.nli import NliModel
+from calibrant.models.sampling.settings import Sampling
 from calibrant.models.vit_gpt2.network import Network
 from calibrant.models.vit_gpt2.start import pretrained_decoder, pretrained_encoder
+from calibrant.tasks.generate import drawing
 from calibrant.tasks.settings import Params
 
 
@@ -32,6 +34,9 @@ def require_usable(params: Params, key: str, folder: Path) -> None:
 
 
 def _load(params: Params, key: str, folder: Path) -> None:
+    if key == "generate.model.weights":  # Only its own kind knows what they must be.
+        drawing(params, Sampling(**params.sampling)).load()
+        return
     if key == "labeler.base" and params.labeler.weights == "chexbert":
         config, _ = labeler_folder.read_base(folder)  # Its own weights are never read.
         checkpoint = labeler_folder.locate_checkpoint(params.labeler.checkpoint)

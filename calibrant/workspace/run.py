@@ -15,7 +15,7 @@ from calibrant.progress import duration, log
 from calibrant.tasks.sources import sources
 from calibrant.workspace import dvc
 from calibrant.workspace.checks import Plan, require_sources
-from calibrant.workspace.dvc import Stage
+from calibrant.workspace.dvc import PlannedStage
 
 REPORTS = Path("data/report")
 CACHED, COMPLETED, FAILED = "Cached", "Completed", "Failed"
@@ -48,15 +48,15 @@ class Run:
         self._not_stored = looked_for - sources(plan.params).keys()
 
     @property
-    def flows(self) -> dict[str, list[Stage]]:
+    def flows(self) -> dict[str, list[PlannedStage]]:
         """Those that can run."""
         plan = self.plan
         return {name: stages for name, stages in plan.flows.items() if not plan.problems[name]}
 
-    def due(self) -> list[Stage]:
+    def due(self) -> list[PlannedStage]:
         return [stage for stage in self._stages() if stage.name not in self.states]
 
-    def update(self, stage: Stage) -> str:
+    def update(self, stage: PlannedStage) -> str:
         """Its state, once it has been brought up to date. Call it after the stages upstream."""
         with self._turns[stage.name]:
             if stage.name not in self.states:
@@ -108,15 +108,15 @@ class Run:
         states = list(self.states.values())
         return f"{states.count(COMPLETED)} stages ran and {states.count(CACHED)} were cached"
 
-    def _stages(self) -> list[Stage]:
+    def _stages(self) -> list[PlannedStage]:
         return list(dict.fromkeys(stage for stages in self.flows.values() for stage in stages))
 
-    def _end(self, stage: Stage, state: str) -> None:
+    def _end(self, stage: PlannedStage, state: str) -> None:
         self.states[stage.name] = state
         if state != COMPLETED:
             log.info("%s: %s", stage.name, state)
 
-    def _run(self, stage: Stage) -> str:
+    def _run(self, stage: PlannedStage) -> str:
         require_sources(self.plan.params, stage.name)  # DVC deletes the old outputs first.
         with _DEVICE if self.plan.runs_network(stage.name) else nullcontext():
             start = time.monotonic()

@@ -12,13 +12,12 @@ from filelock import FileLock, Timeout
 
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_json, write_json
-from calibrant.io.atomic import replacing
 
 FOLDER = Path("data/.schedule")
 
 
 @dataclass
-class Job:
+class ScheduledJob:
     name: str  # pipeline, triage or audit
     cron: str
     timezone: str
@@ -44,8 +43,7 @@ class Job:
         self.save()
 
     def save(self) -> None:
-        with replacing(FOLDER / f"{self.name}.json") as partial:
-            write_json(asdict(self), partial)
+        write_json(asdict(self), FOLDER / f"{self.name}.json")
 
     def fault(self, now: datetime, grace: timedelta) -> str | None:
         if self.state == "failed":
@@ -61,11 +59,13 @@ class Job:
         return f"The run due at {due:%Y-%m-%d %H:%M %Z} was missed{why}."
 
 
-def read_jobs() -> dict[str, Job]:
-    return {file.stem: Job(**read_json(file)) for file in sorted(FOLDER.glob("[!.]*.json"))}
+def read_jobs() -> dict[str, ScheduledJob]:
+    return {
+        file.stem: ScheduledJob(**read_json(file)) for file in sorted(FOLDER.glob("[!.]*.json"))
+    }
 
 
-def replace_jobs(jobs: list[Job]) -> None:
+def replace_jobs(jobs: list[ScheduledJob]) -> None:
     """A job that was scheduled before keeps its record, so that a restart hides no fault."""
     before = read_jobs()
     for job in jobs:

@@ -43,7 +43,7 @@ def measure_cohort(params: Params, due: set[str]) -> CohortSize | None:
         has_images = studies["image"].notna().any()
     else:
         return None
-    if settings.trained_patients and not Path(settings.trained_patients).exists():
+    if settings.trained_patients and not Path(settings.trained_patients).expanduser().exists():
         return None
     trained = read_patients(settings.trained_patients) if settings.trained_patients else ()
     sides = hold_out(
@@ -69,17 +69,13 @@ def disk_needed(params: Params, size: CohortSize, due: set[str]) -> float:
         "generate": 3 * size.rest * samples * _SAMPLE,
         "nli": 3 * size.rest * samples**2 * 30 * bool(params.nli_model),
     }
-    if "finetune" in due and fine_tunes(params):
+    if "finetune" in due and not params.outside_generator:
         generator = _model_bytes(params.finetune.encoder) + 2 * _model_bytes(
             params.finetune.decoder
         )
         # With the optimiser's checkpoints, and a frozen encoder's states.
         needs["finetune"] = 6 * generator + _STATES * size.training * params.finetune.freeze_encoder
     return LEAST_DISK + sum(needs.get(stage, 0) for stage in due)
-
-
-def fine_tunes(params: Params) -> bool:
-    return not (params.generate.samples or params.finetune.generator)
 
 
 def _model_bytes(model: Any) -> float:

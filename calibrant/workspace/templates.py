@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_json, write_json
-from calibrant.io.atomic import replacing
+from calibrant.io.atomic import write_whole
 from calibrant.io.hashes import hash_file
 from calibrant.progress import log
 from calibrant.tasks import kept
@@ -133,11 +133,9 @@ def _add_missing(values: Any, template: Mapping[str, Any]) -> list[str]:
 
 
 def _copy_graph() -> None:
-    with replacing(GRAPH) as partial:
-        partial.write_bytes((TEMPLATES / "graph.yaml").read_bytes())
+    write_whole(GRAPH, (TEMPLATES / "graph.yaml").read_bytes())
 
 
 def _record(profile: str) -> None:
     templates = templates_digest()
-    with replacing(RECORD) as partial:
-        write_json({"profile": profile, "templates": templates, "graph": hash_file(GRAPH)}, partial)
+    write_json({"profile": profile, "templates": templates, "graph": hash_file(GRAPH)}, RECORD)

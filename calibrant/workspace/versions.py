@@ -97,8 +97,7 @@ class Versions:
             self._cache.publish(behind)
             if self._cache.remote_down:
                 return {"pushed": False}
-            with replacing(_PUSHED) as partial:
-                write_json(versions, partial)
+            write_json(versions, _PUSHED)
         return {"pushed": True}
 
 

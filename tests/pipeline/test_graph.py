@@ -19,7 +19,8 @@ STAGES = {
 }
 UNTRACKED = ("compute.device", "compute.ray")
 # The identity says whether these two run their network, which is all that they read of `fit`.
-SWITCHED = {"embed": "fit.features", "nli": "fit.features"}
+# It also holds the run of a classifier.
+SWITCHED = {"embed": "fit.features", "nli": "fit.features", "classifier": "sets.runs"}
 # What each property of the settings is made from.
 DERIVED = {
     "ingest.is_demo": "ingest.cohort",

@@ -7,6 +7,7 @@ import pytest
 
 from calibrant.io import code
 from calibrant.tasks import identity
+from calibrant.tasks.graph import read_stages
 from calibrant.tasks.settings.file import read_yaml, validate
 from calibrant.workspace.params import assign
 
@@ -101,6 +102,29 @@ def test_other_hardware_reruns_the_networks_but_never_their_training(folder, mon
 )
 def test_features_switch_only_the_network_that_they_need(folder, features, changed):
     assert differing(identities(), identities({"fit.features": features})) == changed
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "retrains"),
+    [("shifted", None, False), ("train.epochs", 3, True), ("resize.side", 16, True)],
+)
+def test_a_classifier_depends_on_all_of_its_run_but_the_shifted_data(folder, key, value, retrains):
+    def depends_on(changes):
+        params = validate(assign(read_yaml(ROOT / "params.yaml"), changes))
+        stage = read_stages(params)["classifier@digits"]
+        assert not any(setting.startswith("sets") for setting in stage.settings)
+        return identities(changes)[stage.name], stage.values(params)
+
+    before, after = depends_on({}), depends_on({f"sets.runs.digits.{key}": value})
+    assert [old != new for old, new in zip(before, after, strict=True)] == [retrains] * 2
+
+
+def test_a_table_beside_the_demo_cohort_is_followed(folder):
+    table, changes = folder / "manifest.csv", {"ingest.cohort": ["data/demo", "manifest.csv"]}
+    table.write_text("patient_id\n1\n")
+    before = identities(changes)
+    table.write_text("patient_id\n1\n2\n")
+    assert differing(before, identities(changes)) == {"ingest"}
 
 
 def test_asking_writes_nothing_and_an_absent_input_keeps_its_hash(folder):

@@ -110,6 +110,15 @@ def test_a_wrong_checkpoint_is_named(params, nli_model, tmp_path, key, edit, cau
         require_usable(params, key, config.parent)
 
 
+def test_a_generators_weights_are_checked_by_its_own_kind(params, nli_model):
+    model = {"kind": "vit_gpt2", "weights": str(nli_model)}
+    generate = params.generate.model_copy(update={"model": model})
+    with pytest.raises(InputError, match=r"^generate\.model\.weights: .*holds no ViT-GPT2"):
+        require_usable(
+            params.model_copy(update={"generate": generate}), "generate.model.weights", nli_model
+        )
+
+
 def test_a_config_with_too_few_layers_is_refused(params, nli_model, tmp_path):
     from transformers import BertConfig, BertForSequenceClassification
 

@@ -25,7 +25,7 @@ GRACE = timedelta(minutes=10)
 @pytest.fixture
 def job(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return schedule.Job(
+    return schedule.ScheduledJob(
         "pipeline", "0 2 * * *", "Europe/Paris", None, 60, "succeeded", "2030-01-01T01:30:00+00:00"
     )
 
@@ -46,14 +46,14 @@ def test_a_run_is_a_fault_once_it_is_stuck_or_killed(job):
 
 def test_a_restart_hides_no_failure(job):
     job.record("failed", "the cause")
-    schedule.replace_jobs([schedule.Job("pipeline", "0 3 * * *", "UTC", None, 60)])
+    schedule.replace_jobs([schedule.ScheduledJob("pipeline", "0 3 * * *", "UTC", None, 60)])
     assert "the cause" in schedule.read_jobs()["pipeline"].fault(datetime.now(UTC), GRACE)
 
 
 @pytest.mark.parametrize(("cron", "zone"), [("nightly", "UTC"), ("0 2 * * *", "Paris")])
 def test_a_bad_schedule_is_named(cron, zone):
     with pytest.raises(InputError, match=r"nightly|Paris"):
-        schedule.Job("pipeline", cron, zone, None, 60).due_after(datetime.now(UTC))
+        schedule.ScheduledJob("pipeline", cron, zone, None, 60).due_after(datetime.now(UTC))
 
 
 class Server:

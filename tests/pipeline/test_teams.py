@@ -89,7 +89,11 @@ def test_gc_frees_only_what_nobody_can_need(finished):
     everything = objects(cache)
     finished.calibrant("gc", "--dry-run")
     assert objects(cache) == everything
+    checkpoint = finished / "data/.store/classifier/own/run/latest.safetensors"
+    checkpoint.parent.mkdir(parents=True)
+    checkpoint.touch()
     finished.calibrant("gc")
+    assert checkpoint.exists()
     assert set() < everything - objects(cache) <= abandoned
     assert finished.is_up_to_date()
 
