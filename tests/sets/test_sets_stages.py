@@ -132,11 +132,11 @@ def test_a_run_names_its_classes_and_limits_a_frequent_patient(generate, tmp_pat
     assert "9 of 109 test rows come after their patient's first 1," in said
 
 
-@pytest.mark.parametrize("name", ["classifier", "logits"])
-def test_the_stages_that_run_a_network_ignore_alpha(name):
+@pytest.mark.parametrize(("name", "own"), [("classifier", []), ("logits", ["sets.runs.${key}"])])
+def test_the_stages_that_run_a_network_ignore_alpha(name, own):
     stage = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"][name]["do"]
     keys = [key for key in stage["params"] if isinstance(key, str) and key.startswith("sets")]
-    assert keys == ["sets.runs.${key}"]
+    assert keys == own
 
 
 @pytest.mark.parametrize("name", ["imagenet", "imagenet_v2", "cifar100"])
