@@ -100,6 +100,7 @@ stages:
       - seed
       - compute.precision
       - generate
+      - embed
     outs:
       - data/generate
     metrics:
@@ -134,6 +135,7 @@ stages:
       - compute.precision
       - generate.samples
       - generate.model
+      - embed
     outs:
       - data/embed
 

@@ -12,6 +12,7 @@ demo:
   seed: 0  # another seed gives other patients
 
 ingest:
+  task: reports  # reports: X-rays and their reports; answers: questions and their references
   cohort: data/demo  # MIMIC-CXR, Open-i or a manifest: a path, or a list of paths
   image_size: 64  # side of the stored images, in pixels
   additions: null  # a folder of further studies, such as the audited ones in data/audited
@@ -54,6 +55,9 @@ generate:
   temperature: 0.5
   top_k: 2  # draw among this many tokens; null: the whole vocabulary
   max_tokens: 256  # a sample that reaches this is unfinished, and never passes
+
+embed:
+  encoder: facebook/dinov2-small  # shows the score each image, for any generator but a ViT-GPT2; null: none
 
 labeler:
   weights: train  # train: on the training patients' label table; chexbert: the official weights

@@ -8,11 +8,10 @@ from threadpoolctl import threadpool_limits
 
 from calibrant.alignment.image_score import ImageScore
 from calibrant.annotators import CHEST
-from calibrant.cohorts.store import open_images
-from calibrant.generators import Draw, Input
+from calibrant.cohorts.store import has_images
 from calibrant.io.artifacts import read_parquet, write_json, write_parquet
 from calibrant.models.sampling.settings import Sampling
-from calibrant.tasks.generate import drawing, vector_table
+from calibrant.tasks.generate import Vectors, drawing, encode, open_inputs, vector_table
 from calibrant.tasks.networks import study_runner
 from calibrant.tasks.settings import Params
 
@@ -25,17 +24,17 @@ FEWEST_STUDIES, MOST_STUDIES = 300, 20_000
 def run(params: Params) -> None:
     columns = ["study_id", "patient_id", "labelled", *CHEST.columns]
     studies = read_parquet(TRAINING / "studies.parquet", columns).query("labelled")
-    needed, draws = "image" in params.fit.features and not params.generate.samples, {}
-    if needed and len(studies) >= FEWEST_STUDIES:
+    sees, vectors = params.image_encoder or not params.generate.samples, {}
+    if sees and "image" in params.fit.features and len(studies) >= FEWEST_STUDIES:
         studies = studies[:: -(-len(studies) // MOST_STUDIES)]
-        draws = _embed(params, studies["study_id"].tolist())
-    if not any(draw.vectors for draw in draws.values()):  # a generator needn't give any
+        vectors = _embed(params, studies["study_id"].tolist()) if has_images(TRAINING) else {}
+    if not any(vectors.values()):  # a generator needn't give any
         write_json({"embeddings": "none: not needed, or too few labels"}, FOLDER / "skipped.json")
         return
-    write_parquet(vector_table(draws), FOLDER / "embeddings.parquet")
+    write_parquet(vector_table(vectors), FOLDER / "embeddings.parquet")
     with threadpool_limits(1):  # rounding would otherwise depend on the number of threads
         score, _ = ImageScore.fit(
-            np.stack([draw.embedding for draw in draws.values()]),
+            np.stack([np.hstack(list(parts.values())) for parts in vectors.values()]),
             CHEST.targets(studies[list(CHEST.columns)].to_numpy()),
             pd.factorize(studies["patient_id"])[0],
             params.seed,
@@ -43,9 +42,13 @@ def run(params: Params) -> None:
     write_json(score.to_json(), FOLDER / "image_score.json")
 
 
-def _embed(params: Params, study_ids: list[str]) -> dict[str, Draw]:
+def _embed(params: Params, study_ids: list[str]) -> dict[str, Vectors]:
     """By the very code that embeds the held-out images, with the least sampling that it takes."""
+    if params.image_encoder:
+        return dict(encode(params, TRAINING, study_ids))
     job = drawing(params, Sampling(n_samples=1, max_tokens=1))
-    with open_images(TRAINING, study_ids) as images:
-        draws = job.draws(lambda: map(Input, images), study_runner(params, "embed"))
-        return dict(zip(study_ids, draws, strict=True))
+    if not getattr(job.generator, "gives_vectors", True):
+        return {}
+    with open_inputs(params, job, TRAINING / "studies.parquet", TRAINING, study_ids) as inputs:
+        draws = job.draws(inputs, study_runner(params, "embed"))
+        return {study: draw.vectors for study, draw in zip(study_ids, draws, strict=True)}

@@ -1,25 +1,31 @@
 """Draw samples for each held-out study from its input alone, or take the team's own."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from calibrant import kinds
-from calibrant.cohorts.store import open_images
+from calibrant.alignment.embedding import Embedding
+from calibrant.cohorts.store import has_images, open_images
 from calibrant.generators import Draw, Drawing, Input
 from calibrant.generators.table import import_samples, refuse_copied_references
 from calibrant.io.artifacts import parquet_writer, read_parquet, write_metrics
 from calibrant.models.hub import locate
 from calibrant.models.sampling.settings import Sampling
+from calibrant.prompts import FIELD
 from calibrant.tasks.networks import hardware, study_runner
 from calibrant.tasks.settings import Params
 
-REST = Path("data/holdout/rest.parquet")
+Vectors = dict[str, np.ndarray]
+
+INGESTED, REST = Path("data/ingest"), Path("data/holdout/rest.parquet")
 FOLDER = Path("data/generate")
+EMBEDDINGS = FOLDER / "embeddings.parquet"
 SAMPLES = pa.schema(
     {
         "study_id": pa.string(),
@@ -44,13 +50,50 @@ def run(params: Params) -> None:
         )
     else:
         job = drawing(params, Sampling(**params.sampling))
-        with open_images(Path("data/ingest"), study_ids) as images:
-            draws = job.draws(lambda: map(Input, images), study_runner(params, "generate"))
+        with open_inputs(params, job, REST, INGESTED, study_ids) as inputs:
+            draws = job.draws(inputs, study_runner(params, "generate"))
             metrics = {
                 **write_draws(zip(study_ids, draws, strict=True)),
                 "precision": job.precision,
             }
+    if params.image_encoder and has_images(INGESTED):
+        sampled = read_parquet(FOLDER / "samples.parquet", ["study_id"])["study_id"]
+        write_vectors(encode(params, INGESTED, sampled.unique().tolist()), EMBEDDINGS)
+        metrics = {**metrics, "precision": hardware(params)[1]}
     write_metrics(metrics, Path("data/metrics/generate.json"))
+
+
+@contextmanager
+def open_inputs(
+    params: Params, job: Drawing, table: Path, folder: Path, study_ids: list[str]
+) -> Iterator[Callable[[], Iterator[Input]]]:
+    """What the generator may see of these studies: their images, and its prompt's columns."""
+    columns = {FIELD + name: name for name in params.prompt_columns}
+    cells = read_parquet(table, ["study_id", *columns]).set_index("study_id").loc[study_ids]
+    rows = [dict(zip(columns.values(), row, strict=True)) for row in cells.to_numpy(object)]
+    if job.generator.takes != "images":
+        yield lambda: (Input(fields=row) for row in rows)
+        return
+    with open_images(folder, study_ids) as images:
+        yield lambda: (Input(image, fields=row) for image, row in zip(images, rows, strict=True))
+
+
+def encode(params: Params, folder: Path, study_ids: list[str]) -> Iterator[tuple[str, Vectors]]:
+    """These studies' images, through `embed.encoder`."""
+    weights = locate(str(params.image_encoder)).absolute()
+    job = Embedding(weights, params.ingest.image_size, *hardware(params))
+    with open_images(folder, study_ids) as images:
+        vectors = job.vectors(lambda: images, study_runner(params, f"encode-{folder.name}"))
+        yield from zip(study_ids, vectors, strict=True)
+
+
+def write_vectors(vectors: Iterable[tuple[str, Vectors]], path: Path) -> None:
+    pairs, writer = iter(vectors), None
+    with ExitStack() as stack:
+        while group := dict(islice(pairs, STUDIES_PER_GROUP)):
+            table = vector_table(group)
+            writer = writer or stack.enter_context(parquet_writer(path, table.schema))
+            writer.write_table(table)
 
 
 def drawing(params: Params, sampling: Sampling) -> Drawing:
@@ -70,9 +113,10 @@ def write_draws(draws: Iterable[tuple[str, Draw]]) -> Counter[str]:
             rows = chain.from_iterable(map(_rows, group, group.values()))
             columns = dict(zip(SAMPLES.names, zip(*rows, strict=True), strict=True))
             writer.write_table(pa.table(columns, schema=SAMPLES))
-            if (vectors := vector_table(group)).num_columns > 1:
+            vectors = vector_table({study: draw.vectors for study, draw in group.items()})
+            if vectors.num_columns > 1:
                 embeddings = embeddings or stack.enter_context(
-                    parquet_writer(FOLDER / "embeddings.parquet", vectors.schema)
+                    parquet_writer(EMBEDDINGS, vectors.schema)
                 )
                 embeddings.write_table(vectors)
             counts.update(
@@ -85,11 +129,11 @@ def write_draws(draws: Iterable[tuple[str, Draw]]) -> Counter[str]:
     return counts
 
 
-def vector_table(draws: Mapping[str, Draw]) -> pa.Table:
-    names = next(iter(draws.values())).vectors
-    columns = {name: [draw.vectors[name] for draw in draws.values()] for name in names}
+def vector_table(studies: Mapping[str, Vectors]) -> pa.Table:
+    names = next(iter(studies.values()))
+    columns = {name: [vectors[name] for vectors in studies.values()] for name in names}
     schema = pa.schema({"study_id": pa.string(), **dict.fromkeys(names, pa.list_(pa.float32()))})
-    return pa.table({"study_id": list(draws), **columns}, schema=schema)
+    return pa.table({"study_id": list(studies), **columns}, schema=schema)
 
 
 def _rows(study_id: str, draw: Draw) -> list[tuple[object, ...]]:

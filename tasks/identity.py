@@ -67,8 +67,9 @@ def runs_network(params: Params, stage: Stage) -> bool:
     """A stage that lists `compute.precision` does, unless the settings leave it nothing to run."""
     run = params.sets.runs.get(stage.key)
     has_work = {
-        "generate": not params.generate.samples,
-        "embed": "image" in params.fit.features and not params.generate.samples,
+        "generate": params.image_encoder or not params.generate.samples,
+        "embed": params.image_encoder
+        or ("image" in params.fit.features and not params.generate.samples),
         "nli": params.nli_model,
         "classifier": run and run.train and not run.has_logits,
         "logits": run and not run.has_logits,

@@ -58,6 +58,7 @@ def sources(params: Params) -> dict[str, Sources]:
     generator = given("finetune.generator") or given("finetune.encoder", "finetune.decoder")
     own = params.generate.model or {}
     weights = {"generate.model.weights": own["weights"]} if own.get("weights") else {}
+    encoder = given("embed.encoder") if params.image_encoder else {}
     bert = params.labeler.pretrained
     cohort = [] if params.ingest.is_demo else params.ingest.paths
     beside_demo = [] if cohort else [str(p) for p in params.ingest.paths if p != DEMO_COHORT]
@@ -70,8 +71,8 @@ def sources(params: Params) -> dict[str, Sources]:
         "labeler": Sources(
             given("labeler.checkpoint"), {"labeler.base": bert} if bert else {}, chexbert=chexbert
         ),
-        "generate": Sources(given("generate.samples"), weights),
-        "embed": Sources(models=weights),
+        "generate": Sources(given("generate.samples"), weights | encoder),
+        "embed": Sources(models=encoder or weights),
         "label": Sources(given("labeler.checkpoint"), chexbert=chexbert),
         "nli": Sources(models=given("nli.model") if params.nli_model else {}),
         **{f"classifier@{name}": _of_training(name, run) for name, run in params.sets.runs.items()},

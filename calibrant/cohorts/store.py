@@ -40,6 +40,10 @@ def _numbered(images: Iterable[tuple[str, bytes]]) -> Iterator[tuple[int, str, b
         number += zlib.crc32(study_id.encode()) % _STUDIES_PER_FILE == 0
 
 
+def has_images(folder: Path) -> bool:
+    return any(folder.glob("images/*.parquet"))
+
+
 def stream_images(folder: Path, study_ids: Iterable[str]) -> Iterator[tuple[str, bytes]]:
     """(study id, pixels) of those among these studies that the folder has, in its own order."""
     wanted = set(study_ids)
@@ -74,7 +78,7 @@ class MappedImages:
 def open_images(folder: Path, study_ids: Iterable[str]) -> Iterator[MappedImages]:
     """The images of these studies, in this order, for random access."""
     study_ids = list(study_ids)
-    if study_ids and not any(folder.glob("images/*.parquet")):
+    if study_ids and not has_images(folder):
         raise InputError(
             "the cohort has no images: add them, or give your own drafts in generate.samples"
         )

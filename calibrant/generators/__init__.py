@@ -4,7 +4,8 @@ import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
-from typing import ClassVar, Literal, Protocol
+from itertools import chain
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -35,19 +36,29 @@ class Input:
 
     pixels: np.ndarray | None = None  # (side, side) uint8
     samples: Draw | None = None  # if they were drawn elsewhere
+    fields: dict[str, str] = field(default_factory=dict)  # the columns that its prompt names
 
     def key(self) -> bytes:
         pixels = b"" if self.pixels is None else self.pixels.tobytes()
-        return content_key(pixels, _pack(self.samples) if self.samples else b"")
+        return content_key(
+            pixels,
+            _pack(self.samples) if self.samples else b"",
+            *chain.from_iterable(sorted(self.fields.items())),
+        )
 
 
 Sampler = Callable[[list[Input]], list[Draw]]
 
 
 class Generator(Protocol):
-    """A frozen dataclass of options, which can be sent to another process."""
+    """A frozen dataclass of options, which can be sent to another process.
 
-    takes: ClassVar[Literal["images", "samples"]]
+    One with an option `prompt` gets the columns that it names, in each input's `fields`.
+    One that sets `gives_vectors` to False is never run just for what it sees in an image.
+    """
+
+    @property
+    def takes(self) -> Literal["images", "text", "samples"]: ...
 
     @property
     def weights(self) -> str | None:

@@ -49,8 +49,8 @@ def _load(params: Params, key: str, folder: Path) -> None:
     match key:
         case "finetune.generator":
             Network.load(folder)
-        case "finetune.encoder":
-            pretrained_encoder(folder, params.ingest.image_size)
+        case "finetune.encoder" | "embed.encoder":
+            pretrained_encoder(folder, params.ingest.image_size, key)
         case "finetune.decoder":
             pretrained_decoder(folder)
         case "labeler.base":

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from calibrant import kinds
+from calibrant import kinds, prompts
 from calibrant.tasks.settings import cohorts, generator, selection, text
 from calibrant.tasks.settings.base import ComputeSettings, Group, Seed
 from calibrant.tasks.settings.sets import SetsSettings
@@ -20,6 +20,7 @@ class Params(Group):
     holdout: cohorts.HoldoutSettings
     finetune: generator.FinetuneSettings
     generate: generator.GenerateSettings
+    embed: generator.EmbedSettings
     labeler: text.LabelerSettings
     nli: text.NliSettings
     criterion: selection.CriterionSettings
@@ -73,6 +74,16 @@ class Params(Group):
             return {"kind": "table"}
         fine_tuned = {"kind": "vit_gpt2", "weights": "data/finetune"}
         return self.generate.model or fine_tuned
+
+    @property
+    def prompt_columns(self) -> list[str]:
+        return prompts.columns(self.generator_spec.get("prompt", ""))
+
+    @property
+    def image_encoder(self) -> str | None:
+        """None where no feature looks at images, or a ViT-GPT2's own encoder does."""
+        sees = self.ingest.task == "reports" and "image" in self.fit.features
+        return self.embed.encoder if sees and self.generator_spec["kind"] != "vit_gpt2" else None
 
     @property
     def criterion_spec(self) -> kinds.Spec:

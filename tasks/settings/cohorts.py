@@ -2,7 +2,7 @@
 
 import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
@@ -18,6 +18,7 @@ class DemoSettings(Group):
 
 
 class IngestSettings(Group):
+    task: Literal["reports", "answers"]
     cohort: Name | Annotated[list[Name], Field(min_length=1)]
     image_size: Annotated[int, Field(ge=16, le=1024)]
     additions: Name | None

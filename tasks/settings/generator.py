@@ -51,6 +51,10 @@ class FinetuneSettings(Group):
     processes: Annotated[int, Field(ge=1, le=64)] | None
 
 
+class EmbedSettings(Group):
+    encoder: Name | None
+
+
 class GenerateSettings(Group):
     samples: Name | None
     model: Spec | None

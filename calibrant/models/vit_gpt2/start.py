@@ -72,8 +72,10 @@ def starting_network(settings: Finetuning, studies: Studies, rows: Sequence[int]
     return Network(model, tokenizer, preprocessing)
 
 
-def pretrained_encoder(folder: Path, stored_side: int) -> tuple[PreTrainedModel, Preprocessing]:
-    _require(folder, "finetune.encoder", "vit", "deit", "beit", "dinov2")
+def pretrained_encoder(
+    folder: Path, stored_side: int, key: str = "finetune.encoder"
+) -> tuple[PreTrainedModel, Preprocessing]:
+    _require(folder, key, "vit", "deit", "beit", "dinov2")
     encoder = load_model(AutoModel, folder, new=("pooler",))
     side = encoder.config.image_size
     if encoder.config.model_type == "dinov2":  # takes any size, and its config says 518
