@@ -4,6 +4,9 @@ oneDNN's operators have no public form in torch. Only this module calls private 
 pyproject.toml allows only the versions on which they were tested.
 """
 
+from functools import cached_property
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -22,32 +25,39 @@ class FrozenLinear(nn.Module):
     ) -> None:
         super().__init__()
         self.dtype, self.gelu = dtype, gelu
-        self.weight = weight.detach().to(dtype).contiguous()
+        self.out_features, self.in_features = weight.shape
+        self._weight = weight.detach().to(dtype).contiguous()
         self.bias = None if bias is None else bias.detach().to(dtype)
         if weight.device.type == "cpu" and _onednn_supports(dtype):
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, 256)
+            self._weight = torch.ops.mkldnn._reorder_linear_weight(self._weight, 256)
 
     @classmethod
     def of(cls, layer: nn.Linear, dtype: torch.dtype, gelu: str | None = None) -> "FrozenLinear":
         weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
         return cls(weight, layer.bias, dtype, gelu)
 
+    @cached_property
+    def weight(self) -> Tensor:
+        """In the usual layout, for the few architectures that read a layer's weights."""
+        return self._weight.to_dense()
+
     def forward(self, rows: Tensor) -> Tensor:
         rows = rows.to(self.dtype)
-        if self.weight.is_mkldnn:
+        if self._weight.is_mkldnn:
             after = "gelu" if self.gelu else "none"
             return torch.ops.mkldnn._linear_pointwise(
-                rows, self.weight, self.bias, after, [], self.gelu or ""
+                rows, self._weight, self.bias, after, [], self.gelu or ""
             )
-        rows = functional.linear(rows, self.weight, self.bias)
+        rows = functional.linear(rows, self._weight, self.bias)
         return functional.gelu(rows, approximate=self.gelu) if self.gelu else rows
 
 
-def freeze_linears(module: nn.Module, dtype: torch.dtype) -> None:
+def freeze_linears(module: nn.Module, dtype: torch.dtype | None = None) -> None:
     """Replace every linear layer under `module`, which must be on its final device."""
     for name, child in module.named_children():
-        if isinstance(child, nn.Linear | Conv1D):
-            setattr(module, name, FrozenLinear.of(child, dtype))
+        if type(child) in (nn.Linear, Conv1D):  # A subclass may compute something else.
+            layer = cast(nn.Linear, child)
+            setattr(module, name, FrozenLinear.of(layer, dtype or layer.weight.dtype))
         else:
             freeze_linears(child, dtype)
 

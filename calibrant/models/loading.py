@@ -26,16 +26,18 @@ def load_tokenizer(folder: Path) -> Any:
     if not any(any(folder.glob(pattern)) for pattern in _VOCABULARIES):
         raise InputError(f"{folder} has no tokenizer: save it there with `save_pretrained`.")
     with reading(folder):
-        return AutoTokenizer.from_pretrained(folder)
+        return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
 def load_model(kind: Any, folder: Path, new: tuple[str, ...] = (), **options: Any) -> Any:
-    """`kind.from_pretrained`, in float32. Only weights with a name in `new` may be absent."""
+    """`kind.from_pretrained`, in float32 or `dtype`. Only weights named in `new` may be absent."""
     with reading(folder):
-        model, loaded = kind.from_pretrained(folder, output_loading_info=True, **options)
+        model, loaded = kind.from_pretrained(
+            folder, output_loading_info=True, trust_remote_code=False, **options
+        )
     if missing := [name for name in loaded["missing_keys"] if not any(n in name for n in new)]:
         raise InputError(f"{folder} lacks {len(missing)} of its weights, such as {min(missing)}.")
-    return model.float()
+    return model if "dtype" in options else model.float()
 
 
 @contextmanager

@@ -9,9 +9,9 @@ import torch
 from scipy.stats import chi2_contingency, chisquare
 
 from calibrant.models.sampling.settings import Sampling
+from calibrant.models.sampling.tokens import pick_tokens
 from calibrant.models.vit_gpt2.attention import PAGE
 from calibrant.models.vit_gpt2.generator import ReportGenerator
-from calibrant.models.vit_gpt2.sampler import pick_tokens
 
 DEVICES = [
     "cpu",

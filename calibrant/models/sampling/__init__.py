@@ -1,1 +1,1 @@
-"""The public settings of sampling. The sampler itself is in `vit_gpt2`."""
+"""What every network that writes text shares: the settings, and the choice of a token."""

@@ -1,6 +1,5 @@
 """Reports for images, from any Hugging Face ViT-GPT2."""
 
-import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from calibrant.models.dense import freeze_linears
 from calibrant.models.hub import locate
 from calibrant.models.runtime import pick_device, pick_dtype
 from calibrant.models.sampling.settings import Sampling
+from calibrant.models.sampling.tokens import random_stream
 from calibrant.models.vit_gpt2.network import Network
 from calibrant.models.vit_gpt2.preprocessing import Picture
 from calibrant.models.vit_gpt2.sampler import Sampler
@@ -111,7 +111,7 @@ class ReportGenerator:
         states = torch.cat(pieces).float()
         means, spreads = (pooled.cpu().numpy() for pooled in (states.mean(1), states.std(1)))
 
-        uniforms = np.stack([random_stream(image, sampling) for image in fitted])
+        uniforms = np.stack([random_stream(image.tobytes(), sampling) for image in fitted])
         draws = self._sampler.draw(network.project(states).to(self.dtype), uniforms, sampling)
         if not np.isfinite(draws.log_likelihoods).all():
             raise InputError("The generator's weights give NaN or infinite logits.")
@@ -132,10 +132,3 @@ def _is_one_array(images: object) -> bool:
     if not isinstance(images, np.ndarray):
         return False
     return images.ndim == 2 or (images.ndim == 3 and images.shape[2] <= 4)
-
-
-def random_stream(pixels: np.ndarray, sampling: Sampling) -> np.ndarray:
-    """Uniforms (n_samples, max_tokens) for one image. More of either only add to them."""
-    image = int.from_bytes(hashlib.sha256(pixels.tobytes()).digest()[:16], "little")
-    streams = (np.random.default_rng([image, j, sampling.seed]) for j in range(sampling.n_samples))
-    return np.stack([stream.random(sampling.max_tokens, dtype=np.float32) for stream in streams])

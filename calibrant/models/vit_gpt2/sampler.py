@@ -1,28 +1,17 @@
 """The decoding loop."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from calibrant.models.dense import FrozenLinear, freeze_linears
 from calibrant.models.sampling.settings import Sampling
+from calibrant.models.sampling.tokens import Draws, pick_tokens
 from calibrant.models.vit_gpt2.attention import ImageAttention, Memory, TextAttention
 from calibrant.models.vit_gpt2.network import TANH_GELU, Network, decode
 
 # Logits are worked on in pieces: on a CPU, pieces that the allocator reuses without page faults.
 LOGITS_AT_ONCE = {"cpu": 7 * 2**20, "cuda": 2**28}
-
-
-@dataclass(frozen=True)
-class Draws:
-    """Each array has one entry per row, study after study."""
-
-    tokens: np.ndarray  # (rows, max_tokens)
-    lengths: np.ndarray  # the end token included
-    log_likelihoods: np.ndarray
-    finished: np.ndarray
 
 
 class Sampler:
@@ -106,13 +95,3 @@ class Sampler:
 
     def _tensor(self, values: np.ndarray | list[int]) -> Tensor:
         return torch.as_tensor(values, device=self.device)
-
-
-def pick_tokens(logits: Tensor, uniforms: Tensor, sampling: Sampling) -> Tensor:
-    """Invert the distribution function of the top k tokens at `uniforms`, (rows, samples)."""
-    if sampling.temperature == 0 or sampling.top_k == 1:
-        return logits.argmax(-1, keepdim=True).expand(uniforms.shape)
-    best, candidates = logits.topk(min(sampling.top_k or logits.shape[1], logits.shape[1]))
-    cumulative = (best.float() / sampling.temperature).softmax(-1).cumsum(-1)
-    ranks = torch.searchsorted(cumulative, uniforms * cumulative[:, -1:])
-    return candidates.gather(1, ranks.clamp_(max=best.shape[1] - 1))  # only NaN lands past the end

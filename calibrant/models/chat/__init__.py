@@ -1,0 +1,1 @@
+"""Sampling from any Hugging Face model that can `generate`, with each input encoded once."""
