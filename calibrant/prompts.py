@@ -3,10 +3,19 @@
 from collections.abc import Mapping
 from string import Formatter
 
+from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
+from calibrant.io.tables.layout import name_key
 
 IMAGE = "image"  # `{image}` marks where the study's image goes
 FIELD = "field:"  # In a table of studies, a prompt's column has this before its name.
+# Each also in the plural.
+_REVEALING = (
+    *("report", "report_text", "reference", "finding", "impression", "addendum"),
+    *("section_finding", "section_impression", "labelled_section", "mesh", "problems"),
+    *("answer", "reference_answer", "gold_answer", "correct_answer", "ground_truth", "gold"),
+    *("label", "labelled", "aligned", "verdict", "effusion", "airspace_opacity", *CONDITIONS),
+)
 
 
 def names(prompt: str) -> list[str]:
@@ -21,7 +30,18 @@ def names(prompt: str) -> list[str]:
 
 
 def columns(prompt: str) -> list[str]:
-    return [name for name in names(prompt) if name != IMAGE]
+    found = [name for name in names(prompt) if name != IMAGE]
+    if name := next(filter(reveals, found), None):
+        raise InputError(
+            f"the prompt names {{{name}}}, but a generator must never see the reference, or "
+            "anything derived from it"
+        )
+    return found
+
+
+def reveals(column: str) -> bool:
+    """Whether its name says that it is the reference, or is derived from it."""
+    return any(name_key(column) in (key, f"{key}s") for key in map(name_key, _REVEALING))
 
 
 def fill(prompt: str, fields: Mapping[str, str]) -> list[str]:

@@ -49,6 +49,7 @@ def _embed(params: Params, study_ids: list[str]) -> dict[str, Vectors]:
     job = drawing(params, Sampling(n_samples=1, max_tokens=1))
     if not getattr(job.generator, "gives_vectors", True):
         return {}
-    with open_inputs(params, job, TRAINING / "studies.parquet", TRAINING, study_ids) as inputs:
+    table = TRAINING / ("fields.parquet" if params.prompt_columns else "studies.parquet")
+    with open_inputs(params, job, table, TRAINING, study_ids) as inputs:
         draws = job.draws(inputs, study_runner(params, "embed"))
         return {study: draw.vectors for study, draw in zip(study_ids, draws, strict=True)}

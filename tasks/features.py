@@ -7,8 +7,9 @@ import pyarrow as pa
 from calibrant import kinds
 from calibrant.alignment.drafts import Drafting
 from calibrant.alignment.gates import Phrasing
-from calibrant.annotators import CHEST
+from calibrant.annotators import ANNOTATORS, CHEST
 from calibrant.criteria.findings import Findings
+from calibrant.criteria.rouge_l import RougeL
 from calibrant.criteria.verdicts import NO_VERDICTS
 from calibrant.errors import InputError
 from calibrant.io.artifacts import parquet_writer, read_parquet, write_json
@@ -32,12 +33,16 @@ def run(params: Params) -> None:
 def _drafting(params: Params) -> Drafting:
     """A team's own verdicts are about the first sample, and don't rest on the labeler's reading."""
     settings, criterion = params.features, kinds.build("calibrant.criteria", params.criterion_spec)
+    annotator = ANNOTATORS["none"] if params.answers else CHEST
     if outputs.GIVEN_VERDICTS.exists():
         # People judge only the draft, so samples and the fixed normal draft still need a rule.
-        rule = Findings() if criterion.needs == "verdict" else criterion
-        return Drafting("first", settings.max_repetition, rule, annotator=CHEST)
+        usual = RougeL() if params.answers else Findings()
+        rule = usual if criterion.needs == "verdict" else criterion
+        return Drafting("first", settings.max_repetition, rule, annotator=annotator)
     if criterion.needs == "verdict":
         raise InputError(NO_VERDICTS)
     reports = read_parquet(outputs.TRAINING, ["report"])["report"].tolist()
-    phrasing = Phrasing.fit(reports if settings.bar_word_salad else [])
-    return Drafting(settings.draft, settings.max_repetition, criterion, phrasing, annotator=CHEST)
+    phrasing = Phrasing.fit(reports if settings.bar_word_salad and not params.answers else [])
+    return Drafting(
+        settings.draft, settings.max_repetition, criterion, phrasing, annotator=annotator
+    )

@@ -44,10 +44,11 @@ def run(params: Params) -> None:
     metrics: Mapping[str, int | str]
     if params.generate.samples:
         metrics = import_samples(params.generate.samples, study_ids, FOLDER)
-        refuse_copied_references(
-            read_parquet(FOLDER / "samples.parquet", ["study_id", "sample", "text"]),
-            read_parquet(REST, ["study_id", "report"]),
-        )
+        if params.ingest.task == "reports":  # A right answer often is its reference.
+            refuse_copied_references(
+                read_parquet(FOLDER / "samples.parquet", ["study_id", "sample", "text"]),
+                read_parquet(REST, ["study_id", "report"]),
+            )
     else:
         job = drawing(params, Sampling(**params.sampling))
         with open_inputs(params, job, REST, INGESTED, study_ids) as inputs:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from calibrant.cohorts.holdout import hold_out, read_patients
 from calibrant.cohorts.store import stream_images, write_images
+from calibrant.cohorts.studies import field_columns
 from calibrant.io.artifacts import read_parquet, write_metrics, write_parquet
 from calibrant.progress import log
 from calibrant.tasks.settings import Params
@@ -22,7 +23,10 @@ def run(params: Params) -> None:
         read_patients(settings.trained_patients) if settings.trained_patients else (),
         read_parquet(copies) if copies.exists() else None,
     )
-    write_parquet(sides.training, TRAINING / "studies.parquet")
+    # A prompt's columns lie apart, or naming another would train the labeler again.
+    if fields := field_columns(sides.training):
+        write_parquet(sides.training[["study_id", *fields]], TRAINING / "fields.parquet")
+    write_parquet(sides.training.drop(columns=fields), TRAINING / "studies.parquet")
     write_images(TRAINING, stream_images(INGESTED, sides.training["study_id"]))
     write_parquet(sides.rest, Path("data/holdout/rest.parquet"))
     metrics = {

@@ -26,6 +26,7 @@ from calibrant.tasks.settings import Params
 
 FOLDER = Path("data/identity")
 _MEMO = Path("data/.store/identity.json")
+_READ_THE_TASK = ("generate", "features")
 
 Identity = dict[str, Any]
 
@@ -65,6 +66,8 @@ def encode(identity: Identity) -> bytes:
 
 def runs_network(params: Params, stage: Stage) -> bool:
     """A stage that lists `compute.precision` does, unless the settings leave it nothing to run."""
+    if params.answers and stage.task in sources.ONLY_FOR_REPORTS:
+        return False
     run = params.sets.runs.get(stage.key)
     has_work = {
         "generate": params.image_encoder or not params.generate.samples,
@@ -98,6 +101,12 @@ def _describe(
             identity["run"] = run.model_dump(
                 mode="json", exclude={"shifted"}, exclude_defaults=True
             )
+        # Named in dvc.yaml, the task would retrain at an upgrade, and any new wording of a prompt
+        # would read the cohort again.
+        if params.answers and stage.task in (*sources.ONLY_FOR_REPORTS, *_READ_THE_TASK):
+            identity["task"] = params.ingest.task
+        if stage.task == "ingest" and params.prompt_columns:
+            identity["columns"] = params.prompt_columns
         if kept := kept_hash(stage, params):
             identity["kept"] = kept
         found[name] = identity

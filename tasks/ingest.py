@@ -15,7 +15,7 @@ from calibrant.tasks.settings.cohorts import DIGEST_MEMO
 def run(params: Params) -> None:
     additions = params.ingest.additions
     cohort = ingest(
-        index_cohort(params.ingest.paths),
+        index_cohort(params.ingest.paths, params.ingest.task, params.prompt_columns),
         Path("data/ingest"),
         params.ingest.image_size,
         store=Path("data/.store/images"),
@@ -35,7 +35,8 @@ def run(params: Params) -> None:
         "notes": cohort.notes,
     }
     write_metrics(metrics, Path("data/metrics/ingest.json"))
-    log.info("Kept %d studies of %d patients.", metrics["studies"], metrics["patients"])
+    kept = "%d questions in %d groups" if params.answers else "%d studies of %d patients"
+    log.info(f"Kept {kept}.", metrics["studies"], metrics["patients"])
     for reason, count in cohort.reasons().items():
         log.info("Left out %d: %s.", count, reason)
     if Exclusion.UNKNOWN_VIEW in cohort.reasons():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,13 +14,11 @@ from calibrant.conditions import CONDITIONS
 from calibrant.io.artifacts import (
     parquet_writer,
     read_batches,
+    read_parquet,
     read_rows,
     write_metrics,
     write_parquet,
 )
-from calibrant.models.labeler import Labeler
-from calibrant.models.labeler.agreement import agreement
-from calibrant.models.labeler.folder import read_record
 from calibrant.progress import log
 from calibrant.tasks.networks import hardware, text_runner
 from calibrant.tasks.settings import Params
@@ -30,6 +29,24 @@ _CLASSES = dict.fromkeys(CONDITIONS, pa.int8())
 
 
 def run(params: Params) -> None:
+    metrics = _write_no_labels() if params.answers else _label(params)
+    write_metrics(metrics, Path("data/metrics/label.json"))
+
+
+def _write_no_labels() -> dict[str, Any]:
+    """The same two tables, without a column of labels."""
+    samples = read_parquet(SAMPLES, ["study_id", "sample"])
+    studies = samples[["study_id"]].drop_duplicates()
+    write_parquet(samples, FOLDER / "samples.parquet")
+    write_parquet(studies, FOLDER / "references.parquet")
+    return {"references": len(studies)}
+
+
+def _label(params: Params) -> dict[str, Any]:
+    from calibrant.models.labeler import Labeler
+    from calibrant.models.labeler.agreement import agreement
+    from calibrant.models.labeler.folder import read_record
+
     given = params.labeler.checkpoint
     checkpoint = Path(given).expanduser().absolute() if given else None
     job = Labelling(Path("data/labeler").absolute(), checkpoint, *hardware(params))
@@ -66,9 +83,9 @@ def run(params: Params) -> None:
         **agreement(compared[labelled], truth[labelled], record.unlearned),
         "precision": job.precision,
     }
-    write_metrics(metrics, Path("data/metrics/label.json"))
     if metrics["undetected"]:
         log.warning("The labeler can't detect: %s", ", ".join(metrics["undetected"]))
+    return metrics
 
 
 def _texts(sections: pd.Series) -> Iterator[str]:

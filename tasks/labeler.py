@@ -5,9 +5,7 @@ from pathlib import Path
 from calibrant.cohorts.labels import read_label_table
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
-from calibrant.models.labeler.folder import save_chexbert, save_trained
-from calibrant.models.labeler.training import LabelerTraining, train_labeler, unlearned_conditions
-from calibrant.models.runtime import pick_device, pick_dtype
+from calibrant.io.artifacts import write_json
 from calibrant.tasks.settings import Params
 
 TRAINING = Path("data/holdout/training/studies.parquet")
@@ -16,9 +14,25 @@ TRAINING_VERSION = 1  # Raise it when training gives other weights: only that re
 
 
 def run(params: Params) -> None:
-    if params.labeler.weights == "chexbert":
+    if params.answers:
+        write_json({"labeler": "none: answers have no labels"}, OUT / "skipped.json")
+    elif params.labeler.weights == "chexbert":
+        from calibrant.models.labeler.folder import save_chexbert
+
         save_chexbert(params.labeler.checkpoint, str(params.labeler.pretrained), OUT)
-        return
+    else:
+        _train(params)
+
+
+def _train(params: Params) -> None:
+    from calibrant.models.labeler.folder import save_trained
+    from calibrant.models.labeler.training import (
+        LabelerTraining,
+        train_labeler,
+        unlearned_conditions,
+    )
+    from calibrant.models.runtime import pick_device, pick_dtype
+
     studies = read_label_table(TRAINING, "report")
     labelled = studies[studies["labelled"]]
     if labelled.empty:

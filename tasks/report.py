@@ -4,10 +4,11 @@ import json
 
 import pandas as pd
 
+from calibrant.criteria.rouge_l import best_rouge_l
 from calibrant.criteria.verdicts import Verdicts
 from calibrant.io.artifacts import read_json, read_parquet, write_metrics
 from calibrant.report.selection.page import selection_page
-from calibrant.report.selection.quality import label_f1, mean_rouge_l
+from calibrant.report.selection.quality import label_f1
 from calibrant.report.selection.results import Results
 from calibrant.tasks import outputs
 from calibrant.tasks.outputs import DATA
@@ -19,8 +20,9 @@ def run(params: Params) -> None:
     annotator = drafting.annotator
     ids, drafts = outputs.read_drafts(annotator)
     references = outputs.read_references(ids, annotator)
-    quality = label_f1(drafts.labels, references.labels)
-    rouge_l = mean_rouge_l(drafts.texts, references.texts)
+    quality = label_f1(drafts.labels, references.labels) if annotator.columns else {}
+    known = references.texts != ""  # With verdicts, a question needs no reference.
+    rouge_l = best_rouge_l(drafts[known], references[known]).mean() if known.any() else None
     write_metrics({"rouge_l": rouge_l, **quality}, DATA / "metrics/report.json")
 
     decisions = read_parquet(DATA / "select/decisions.parquet")
@@ -30,6 +32,7 @@ def run(params: Params) -> None:
         predictor=params.fit.predictor,
         by_finding=params.select.strata == "finding",
         generated=params.ingest.is_demo,
+        answers=not annotator.columns,
         decisions=decisions,
         drafts=drafts[tested],
         references=references[tested],

@@ -23,6 +23,7 @@ from calibrant.tasks.settings.file import read_yaml, write_yaml
 from calibrant.tasks.settings.sets import RunSettings
 
 FINGERPRINTS = Path("fingerprints.yaml")
+ONLY_FOR_REPORTS = ("finetune", "labeler", "label", "embed")  # For answers, they run no network.
 _DIGITS = Path("data/digits")
 _MEMO = Path("data/.store/input-digests.parquet")
 _HEADER = "Hashes of the inputs that lie outside data/. The stage `identity` refreshes them."
@@ -38,6 +39,7 @@ class Sources:
     files: dict[str, str] = field(default_factory=dict)
     models: dict[str, str] = field(default_factory=dict)  # folders, or names on the hub
     cohort: list[Path] = field(default_factory=list)
+    task: str = "reports"  # what the cohort is read as
     chexbert: bool = False  # whether it reads CheXbert's weights from the hub
     images: list[str] = field(default_factory=list)  # data sets, which may be tables naming images
 
@@ -64,8 +66,8 @@ def sources(params: Params) -> dict[str, Sources]:
     beside_demo = [] if cohort else [str(p) for p in params.ingest.paths if p != DEMO_COHORT]
     more = {f"ingest.cohort[{at}]": path for at, path in enumerate(beside_demo)}
     chexbert = params.labeler.weights == "chexbert" and not params.labeler.checkpoint
-    return {
-        "ingest": Sources(given("ingest.additions") | more, cohort=cohort),
+    found = {
+        "ingest": Sources(given("ingest.additions") | more, cohort=cohort, task=params.ingest.task),
         "holdout": Sources(given("holdout.trained_patients")),
         "finetune": Sources(models={} if params.generate.samples or own else generator),
         "labeler": Sources(
@@ -78,6 +80,7 @@ def sources(params: Params) -> dict[str, Sources]:
         **{f"classifier@{name}": _of_training(name, run) for name, run in params.sets.runs.items()},
         **{f"logits@{name}": _of_run(name, run) for name, run in params.sets.runs.items()},
     }
+    return found | dict.fromkeys(ONLY_FOR_REPORTS if params.answers else (), Sources())
 
 
 def fingerprints(params: Params, stages: Iterable[str], ask_hub: bool = False) -> dict[str, Hashes]:
@@ -210,5 +213,5 @@ def _hash(given: Sources) -> dict[str, str | None]:
     if given.cohort and all(path.exists() for path in given.cohort):
         from calibrant.cohorts.read import fingerprint_cohort
 
-        hashes["cohort"] = fingerprint_cohort(given.cohort, DIGEST_MEMO)
+        hashes["cohort"] = fingerprint_cohort(given.cohort, DIGEST_MEMO, given.task)
     return hashes

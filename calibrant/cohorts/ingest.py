@@ -17,10 +17,11 @@ from calibrant.cohorts.images.faults import DamagedImage
 from calibrant.cohorts.labels import with_origin
 from calibrant.cohorts.patients import one_spelling
 from calibrant.cohorts.store import stream_images, write_images
-from calibrant.cohorts.studies import Cohort, Exclusion
+from calibrant.cohorts.studies import Cohort, Exclusion, field_columns
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.io.fingerprint import digests
+from calibrant.prompts import FIELD
 from calibrant.shards.job import Work, job_identity
 from calibrant.shards.run import compute
 
@@ -117,6 +118,10 @@ def _new_studies(additions: Path, cohort: Cohort) -> pd.DataFrame:
     if not (additions / "studies.parquet").is_file():
         raise InputError(f"ingest.additions: {additions} is not a study folder")
     added = with_origin(read_parquet(additions / "studies.parquet"))
+    wanted = field_columns(cohort.studies)
+    if absent := [column.removeprefix(FIELD) for column in wanted if column not in added]:
+        raise InputError(f"the prompt names {{{absent[0]}}}, which ingest.additions lacks")
+    added = added.drop(columns=[name for name in field_columns(added) if name not in wanted])
     added = added[~added["study_id"].isin(cohort.studies["study_id"])]
     patients = pd.concat([cohort.studies["patient_id"], added["patient_id"]], ignore_index=True)
     added["patient_id"] = one_spelling(patients).to_numpy()[len(cohort.studies) :]

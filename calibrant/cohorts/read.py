@@ -1,7 +1,7 @@
 """Recognise a cohort's format, and read its studies."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -9,10 +9,11 @@ import pandas as pd
 from calibrant.cohorts.formats.manifest import REXGRADIENT_JSON, Manifest
 from calibrant.cohorts.formats.mimic import Mimic
 from calibrant.cohorts.formats.openi import OpenI
+from calibrant.cohorts.formats.questions import EXPECTED, Questions, holds_questions
 from calibrant.cohorts.studies import COLUMNS, Cohort
 from calibrant.errors import InputError
 from calibrant.io.fingerprint import fingerprint_named, walk
-from calibrant.io.tables.read import SUFFIXES, table_file
+from calibrant.io.tables.read import SUFFIXES, read_table, table_file
 
 Location = str | os.PathLike[str]
 
@@ -31,25 +32,44 @@ def read_cohort(path: Location, *more: Location) -> pd.DataFrame:
     return studies
 
 
-def index_cohort(paths: Iterable[Location]) -> Cohort:
-    """As `read_cohort`, with the labels' origin and each study that was left out."""
+def index_cohort(
+    paths: Iterable[Location], task: str = "reports", columns: Sequence[str] = ()
+) -> Cohort:
+    """As `read_cohort`, with the labels' origin, a prompt's `columns`, and what was left out."""
     try:
-        return find_cohort(paths).read()
+        return find_cohort(paths, task).read(columns)
     except OSError as error:
         raise InputError(f"a file of the cohort can't be read: {error.strerror}") from None
 
 
-def fingerprint_cohort(paths: Iterable[Location], memo: Path) -> str:
+def fingerprint_cohort(paths: Iterable[Location], memo: Path, task: str = "reports") -> str:
     """Hash the files that the cohort is read from, wherever they lie and however they're split."""
-    return fingerprint_named(find_cohort(paths).files, memo)
+    return fingerprint_named(find_cohort(paths, task).files, memo)
 
 
-def find_cohort(paths: Iterable[Location]) -> Mimic | OpenI | Manifest:
+def question_table(paths: Sequence[Path]) -> pd.DataFrame | None:
+    """The cohort's table, if it is one of questions."""
+    if len(paths) != 1 or not paths[0].is_file() or not table_file(paths[0]):
+        return None
+    table = read_table(paths[0], EXPECTED)
+    return table if holds_questions(table) else None
+
+
+def find_cohort(
+    paths: Iterable[Location], task: str = "reports"
+) -> Mimic | OpenI | Manifest | Questions:
     """Recognise the format and list its files, without reading reports."""
     roots = [Path(path).expanduser() for path in paths]
     for root in roots:
         if not root.exists():
             raise InputError(f"the cohort {root} does not exist")
+    if task == "answers":
+        if len(roots) > 1 or not roots[0].is_file() or not table_file(roots[0]):
+            raise InputError(
+                "a cohort of questions is one file, in JSON Lines, CSV, Parquet or xlsx: give "
+                "it to `calibrant init DIR --cohort`"
+            )
+        return Questions(roots[0])
     folders = [root for root in roots if root.is_dir()]
     tables = [root for root in roots if root.is_file() and _is_table(root)]
     inside = _tables_in(folders)
@@ -67,7 +87,7 @@ def find_cohort(paths: Iterable[Location]) -> Mimic | OpenI | Manifest:
         raise InputError(f"{where}: {len(manifests)} tables could be the manifest; name one")
     raise InputError(
         f"{where} holds no cohort: expected MIMIC-CXR (files/p10/...), Open-i "
-        "(NLMCXR_reports.tgz), or a manifest in CSV, Parquet or xlsx"
+        "(NLMCXR_reports.tgz), or a table in CSV, JSON Lines, Parquet or xlsx"
     )
 
 

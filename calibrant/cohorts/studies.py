@@ -12,6 +12,7 @@ from calibrant.cohorts.images.views import NOT_CHEST, RAW, UNKNOWN, UNSTATED, be
 from calibrant.cohorts.labels import ORIGIN, with_origin
 from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
+from calibrant.prompts import FIELD
 
 COLUMNS = ["study_id", "patient_id", "date", "image", "report", "labelled", *CONDITIONS]
 NAME_THE_VIEWS = "give the manifest a `view` column, or Open-i its indiana_projections.csv"
@@ -37,11 +38,14 @@ class Exclusion(StrEnum):
     OVERSIZED = OversizedImage.reason
     UNSUPPORTED = UnsupportedImage.reason
     COPY = "same image as another patient's"
+    NO_QUESTION = "no question"
+    NO_REFERENCE = "no reference"
+    REPEATED_QUESTION = "same question as another user's"
 
 
 @dataclass(frozen=True)
 class Cohort:
-    studies: pd.DataFrame  # COLUMNS and ORIGIN, by date and then study
+    studies: pd.DataFrame  # COLUMNS, ORIGIN and a prompt's columns, by date and then study
     left_out: pd.DataFrame  # study_id, reason
     notes: dict[str, int] = field(default_factory=dict)  # counts of what else a user should know
 
@@ -67,18 +71,21 @@ class Cohort:
 
 
 def assemble(
-    studies: pd.DataFrame, images: pd.DataFrame | None, labels: pd.DataFrame | None
+    studies: pd.DataFrame,
+    images: pd.DataFrame | None,
+    labels: pd.DataFrame | None,
+    needs_text: bool = True,
 ) -> Cohort:
     """Give each study its best frontal image and its labels, or its reason for being left out.
 
     studies: study_id, patient_id, date, report, and reason ("" where none is known yet); and
-        `labelled_section` if the labels describe only part of a report.
+        `labelled_section` if the labels describe only part of a report; and a prompt's columns.
     images: study_id, rank, image ("" where the file is absent), in order of preference; None
         for a cohort of reports alone.
     labels: `labelled`, the conditions and perhaps `by_people`, indexed by study id.
     """
     studies = studies.set_index("study_id")
-    faults = {Exclusion.NO_TEXT: studies["report"] == ""}
+    faults = {Exclusion.NO_TEXT: studies["report"] == ""} if needs_text else {}
     notes = {}
     if images is None:
         studies["image"] = pd.Series(None, studies.index, "str")
@@ -98,11 +105,16 @@ def assemble(
         labels = pd.DataFrame(columns=["labelled", *CONDITIONS], dtype="int8")
     labels = labels.reindex(studies.index, fill_value=0)
     kept = with_origin(pd.concat([studies, labels], axis=1)[reason == ""]).reset_index()
-    kept = kept[[*COLUMNS, *ORIGIN]].astype({"labelled": bool, "by_people": bool})
+    kept = kept[[*COLUMNS, *ORIGIN, *field_columns(kept)]]
+    kept = kept.astype({"labelled": bool, "by_people": bool})
     kept = kept.astype({"date": "datetime64[s]", "patient_id": "str", "report": "str"})
     left_out = reason[reason != ""].sort_index().reset_index()
     notes = {note: count for note, count in notes.items() if count}
     return Cohort(kept.sort_values(["date", "study_id"], ignore_index=True), left_out, notes)
+
+
+def field_columns(studies: pd.DataFrame) -> list[str]:
+    return [column for column in studies.columns if column.startswith(FIELD)]
 
 
 def _image_faults(studies: pd.DataFrame, images: pd.DataFrame) -> dict[Exclusion, pd.Series]:

@@ -13,9 +13,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", type=_absolute, help="new, or already a workspace")
     parser.add_argument(
         "--profile",
-        choices=["demo", "real", "full", "paper"],
-        help="real (the default with --cohort): for real X-rays on a CPU; full: full-size models, "
-        "for a GPU; paper: reproduces the paper; demo (the default otherwise): toy models",
+        choices=["demo", "real", "full", "paper", "answers"],
+        help="real (the default for a cohort of X-rays): for a CPU; full: full-size models, for a "
+        "GPU; paper: reproduces the paper; answers (the default for a table of questions); demo "
+        "(the default without a cohort): toy models",
     )
     parser.add_argument(
         "--cohort",
@@ -23,7 +24,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=_absolute,
         action="append",
         default=[],
-        help="MIMIC-CXR, Open-i or a manifest; twice if reports and images lie apart",
+        help="MIMIC-CXR, Open-i, a manifest or a table of questions; twice if reports and images "
+        "lie apart",
     )
     parser.add_argument("--remote", metavar="URL", help="a DVC remote to push to and pull from")
     parser.add_argument(
@@ -33,8 +35,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     telemetry.turn_off()
-    from calibrant.cohorts.read import read_cohort
-    from calibrant.tasks.settings.file import load_params
+    from calibrant.cohorts.read import index_cohort, question_table
+    from calibrant.generators.table import holds_samples
+    from calibrant.tasks.settings.file import PARAMS, load_params, read_yaml
     from calibrant.tasks.sources import record_fingerprints, sources
     from calibrant.workspace import create, root, templates
 
@@ -44,12 +47,18 @@ def run(args: Namespace) -> None:
     if new:
         create.refuse_to_overwrite(args.folder)
     remote = args.remote and _remote_url(args.remote)
-    cohort = read_cohort(*args.cohort) if args.cohort else None
+    questions = question_table(args.cohort)
+    answers = args.profile == "answers" or questions is not None
+    if answers and args.profile not in (None, "answers"):
+        raise InputError(f"The cohort holds questions, but {args.profile} is a profile for X-rays.")
+    task = "answers" if answers else "reports"
+    cohort = index_cohort(args.cohort, task).studies if args.cohort else None
+    profile = args.profile or ("answers" if answers else "real" if args.cohort else "demo")
 
     args.folder.mkdir(parents=True, exist_ok=True)
     os.chdir(args.folder)
     if new or unfinished:
-        create.create(args.profile or ("real" if args.cohort else "demo"))
+        create.create(profile)
     with root.enter(initializing=True):
         if args.profile not in (None, templates.installed_profile()):
             raise InputError(
@@ -57,9 +66,15 @@ def run(args: Namespace) -> None:
                 "give a new folder."
             )
         if cohort is not None:
-            create.connect_cohort(args.cohort)
-            patients = cohort["patient_id"].nunique()
-            print(f"The cohort has {len(cohort):,} studies of {patients:,} patients.")
+            settings = read_yaml(PARAMS)["ingest"]
+            if settings["task"] != task:
+                raise InputError(f"This workspace's ingest.task is not {task}: give a new folder.")
+            first = settings["cohort"] == "data/demo"
+            create.connect_cohort(
+                args.cohort, first and questions is not None and holds_samples(questions)
+            )
+            size = "{:,} questions in {:,} groups" if answers else "{:,} studies of {:,} patients"
+            print(f"The cohort has {size.format(len(cohort), cohort['patient_id'].nunique())}.")
         if remote:
             create.connect_remote(remote)
         if args.shared_cache:
@@ -67,7 +82,12 @@ def run(args: Namespace) -> None:
         params = load_params()
         record_fingerprints(params, sources(params))
         create.finish()
-    if cohort is not None and not isinstance(params.finetune.encoder, str):
+    if answers and new:
+        print(
+            "params.yaml states that the model wasn't trained on these questions. If it was, list "
+            "them in holdout.trained_patients."
+        )
+    elif cohort is not None and not answers and not isinstance(params.finetune.encoder, str):
         print("params.yaml has the demo's small models: real X-rays need `--profile real`.")
     print(f"{args.folder} is ready. In it, run `calibrant check` and then `calibrant run`.")
 

@@ -6,6 +6,16 @@ from typing import ClassVar, Literal, Protocol
 
 import numpy as np
 
+REFERENCE_SEPARATOR = "\x1f"  # between a question's references, any one of which is right
+NO_REFERENCES = (
+    "questions have neither a reference nor a verdict: give the cohort a column `references`, or "
+    "generate.samples a column `aligned`."
+)
+
+
+def alternatives(reference: str) -> list[str]:
+    return reference.split(REFERENCE_SEPARATOR)
+
 
 @dataclass(frozen=True)
 class Texts:

@@ -3,12 +3,14 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import ClassVar, Literal, cast
 
 import numpy as np
 import pandas as pd
 
+from calibrant.cohorts.formats.questions import QUESTION, question_ids
 from calibrant.errors import InputError
 from calibrant.generators import Draw, Sampler
 from calibrant.io.artifacts import write_parquet
@@ -21,12 +23,14 @@ from calibrant.io.tables.columns import (
     table_name,
     texts,
 )
+from calibrant.io.tables.lists import lists
 from calibrant.io.tables.read import read_table
 from calibrant.models.sampling.settings import Sampling
 from calibrant.progress import log
 
-STUDY = ("study", "study_id")
+STUDY = ("study", "study_id", "question_id", "qid", "id")
 TEXT = ("text", "sample_text", "draft")  # Never "report": that is the reference.
+SAMPLES, GREEDY = "samples", ("greedy", "draft")  # of a table with a row for each study
 LOG_LIKELIHOOD = ("log_likelihood", "logprob", "log_probability")
 MAX_SAMPLES = 100  # NLI grows with its square
 
@@ -66,7 +70,7 @@ def import_samples(
     table_path: str | os.PathLike[str], study_ids: Iterable[str], out_folder: Path
 ) -> dict[str, int]:
     """Write the table's samples of the held-out `study_ids`, and its verdicts if it has any."""
-    table = read_table(table_path, expect=(*STUDY, *TEXT))
+    table = read_table(table_path, expect=(*STUDY, *TEXT, SAMPLES))
     samples = read_samples(table)
     held_out = pd.Index(list(study_ids))
     place = held_out.get_indexer(samples["study_id"])
@@ -96,7 +100,9 @@ def import_samples(
 
 def read_samples(table: pd.DataFrame) -> pd.DataFrame:
     """The generator's columns, indexed by row number. Samples keep the table's order, or that of
-    its `sample` column."""
+    its `sample` column. A row with a list of `samples` gives them all, under its one number."""
+    if find_column(table, SAMPLES) and not find_column(table, *TEXT[:2]):
+        table = _unfolded(table)
     study, text = require_column(table, *STUDY), require_column(table, *TEXT)
     samples = pd.DataFrame({"study_id": texts(table, study), "text": texts(table, text)})
     refuse_cells(table, study, samples["study_id"] == "", "the study is missing")
@@ -108,6 +114,34 @@ def read_samples(table: pd.DataFrame) -> pd.DataFrame:
         samples = samples.iloc[np.argsort(numbers(table, [order])[:, 0], kind="stable")]
     samples.insert(1, "sample", samples.groupby("study_id").cumcount())
     return samples
+
+
+def holds_samples(table: pd.DataFrame) -> bool:
+    """Whether a table of questions also has a model's answers. Its `text` may be a passage."""
+    numbered = find_column(table, "sample") and find_column(table, *TEXT)
+    return bool(numbered or find_column(table, SAMPLES, *TEXT[1:]))
+
+
+def _unfolded(table: pd.DataFrame) -> pd.DataFrame:
+    """From a row for each study to a row for each sample, with the greedy one first."""
+    column, ids = require_column(table, SAMPLES), question_ids(table)
+    refuse_cells(table, column, ids.duplicated(), "its id is listed above")
+    drawn = lists(table, column)
+    if greedy := find_column(table, *GREEDY):
+        drawn = [[first, *rest] for first, rest in zip(texts(table, greedy), drawn, strict=True)]
+    counts = np.array([len(some) for some in drawn], int)
+    refuse_cells(table, column, counts == 0, "there are no samples")
+    cells = {"text": drawn}
+    for name, plural in (("log_likelihood", "log_likelihoods"), ("finished", "finished")):
+        if given := find_column(table, plural):
+            cells[name] = lists(table, given)
+            uneven = counts != [len(some) for some in cells[name]]
+            refuse_cells(table, given, uneven, "expected a value for each sample, the draft first")
+    flat = {name: list(chain.from_iterable(rows)) for name, rows in cells.items()}
+    flat["study_id"] = ids.repeat(counts).tolist()
+    unfolded = pd.DataFrame(flat, table.index.repeat(counts), dtype="str")
+    unfolded.attrs = table.attrs
+    return unfolded
 
 
 def _log_likelihoods(table: pd.DataFrame) -> np.ndarray:
@@ -130,7 +164,7 @@ def _refuse_uneven(samples: pd.DataFrame, table: pd.DataFrame) -> None:
     usual = int(counts[samples["sample"] == 0].mode().max())
     odd = table.index.isin(counts.index[counts != usual])
     fault = f"every study needs the same number of samples; most have {usual}, and this one doesn't"
-    refuse_cells(table, require_column(table, *STUDY), odd, fault)
+    refuse_cells(table, require_column(table, *STUDY, *QUESTION), odd, fault)
     if usual > MAX_SAMPLES:
         raise InputError(f"{table_name(table)} has {usual} samples a study; the most is 100")
 

@@ -26,6 +26,8 @@ class Plan:
 
     def __init__(self, params: Params, flow: str | None = None, unsaved: bytes | None = None):
         self.params, self.cache = params, dvc.Cache()
+        if params.answers and all(run.data == "data/digits" for run in params.sets.runs.values()):
+            flow = flow or "reports"  # The other would only be the demo of digits.
         # By flow, which can't run while it has any.
         self.problems: dict[str, list[str]] = {
             name: [] for name in dvc.FLOWS if flow in (None, name)
@@ -194,6 +196,8 @@ def _require_device(params: Params) -> None:
 
 
 def _require_enough_to_train(params: Params, size: sizing.CohortSize) -> None:
+    if params.answers:
+        return
     if not params.generate.samples and not size.has_images:
         raise InputError("The cohort has no images. Add them, or give generate.samples.")
     if not params.outside_generator and size.training_patients < 2:

@@ -64,7 +64,7 @@ def create(profile: str) -> None:
     templates.install(begun["profile"])
 
 
-def connect_cohort(paths: Sequence[Path]) -> None:
+def connect_cohort(paths: Sequence[Path], has_samples: bool = False) -> None:
     """Through links, so that params.yaml, and with it every hash, is the same on each machine."""
     links = []
     for number, path in enumerate(paths, 1):
@@ -75,7 +75,8 @@ def connect_cohort(paths: Sequence[Path]) -> None:
             name.unlink(missing_ok=True)
             name.symlink_to(path)
         links.append(name.as_posix())
-    change_params({"ingest.cohort": links[0] if len(links) == 1 else links})
+    samples = {"generate.samples": links[0], "generate.model": None} if has_samples else {}
+    change_params({"ingest.cohort": links[0] if len(links) == 1 else links, **samples})
 
 
 def connect_remote(url: str) -> None:

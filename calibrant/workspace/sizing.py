@@ -27,7 +27,7 @@ def measure_cohort(params: Params, due: set[str]) -> CohortSize | None:
     """None if the cohort is neither on this machine nor ingested here."""
     from calibrant.cohorts.holdout import hold_out, read_patients
     from calibrant.cohorts.patients import patient_keys
-    from calibrant.cohorts.read import read_cohort
+    from calibrant.cohorts.read import index_cohort
     from calibrant.io.artifacts import read_parquet
 
     ingested, settings = Path("data/ingest/studies.parquet"), params.holdout
@@ -39,7 +39,9 @@ def measure_cohort(params: Params, due: set[str]) -> CohortSize | None:
         training = round(total * settings.training_share)
         return CohortSize(training, round(total) - training, training, training, True, [])
     elif all(path.exists() for path in params.ingest.paths):
-        studies = read_cohort(*params.ingest.paths)
+        studies = index_cohort(
+            params.ingest.paths, params.ingest.task, params.prompt_columns
+        ).studies
         has_images = studies["image"].notna().any()
     else:
         return None

@@ -32,6 +32,20 @@ class Params(Group):
     sets: SetsSettings
 
     @model_validator(mode="after")
+    def _fit_for_answers(self) -> Self:
+        faults = {
+            "the findings criterion is about X-rays: set criterion.rule to rouge_l, exact_match "
+            "or verdicts": self.criterion_spec.get("kind") == "findings",
+            "no model answers the questions: set generate.model or generate.samples": not (
+                self.generate.model or self.generate.samples
+            ),
+            "answers have no findings: set select.strata to null": self.select.strata,
+        }
+        if self.answers and (fault := next(filter(faults.get, faults), None)):
+            raise ValueError(f"ingest.task is answers, but {fault}")
+        return self
+
+    @model_validator(mode="after")
     def _know_whom_the_model_saw(self) -> Self:
         known = self.holdout.trained_patients or self.holdout.no_patient_seen
         if (setting := self.outside_generator) and not known:
@@ -57,6 +71,15 @@ class Params(Group):
             except ValueError as error:
                 raise ValueError(f"{key}: {error}") from None
         return self
+
+    @model_validator(mode="after")
+    def _prompt_hides_the_reference(self) -> Self:
+        _ = self.prompt_columns
+        return self
+
+    @property
+    def answers(self) -> bool:
+        return self.ingest.task == "answers"
 
     @property
     def outside_generator(self) -> str | None:

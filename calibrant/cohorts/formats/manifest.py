@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from calibrant.cohorts.fields import copies_report, stored_fields
 from calibrant.cohorts.images.table import (
     DATE,
     IMAGE,
@@ -68,19 +69,22 @@ class Manifest:
             return [name, name.rpartition("/")[2]]
         return [name]
 
-    def read(self) -> Cohort:
+    def read(self, columns: Sequence[str] = ()) -> Cohort:
+        """With the prompt's `columns`."""
         rows = self._rows()
         require_column(self.table, *REPORT, *SECTIONS)
         reports = read_reports(self.table)
         rows["report"] = pd.array([report.reference for report in reports], "str")
+        fields = stored_fields(self.table, columns, rows["report"], copies_report)
         labels = read_labels(self.table, rows["study_id"], complete=False)
         written = rows[rows["report"] != ""].drop_duplicates(["study_id", "report"])
         conflicts = written.loc[written["study_id"].duplicated(), "study_id"]
         # A study's later rows often leave blank what its first row gave.
-        studies = rows.mask(rows == "").groupby("study_id", as_index=False).first()
+        given = rows.join(fields)
+        studies = given.mask(given == "").groupby("study_id", as_index=False).first()
         studies.loc[studies["study_id"].isin(conflicts), "reason"] = Exclusion.CONFLICT.value
         studies.loc[studies["patient_id"].isna(), "reason"] = Exclusion.NO_PATIENT.value
-        studies = studies.fillna({"report": "", "reason": ""})
+        studies = studies.fillna(dict.fromkeys(["report", "reason", *fields.columns], ""))
         cohort = assemble(studies, self._listed_images(rows), labels)
         kinds = zip(rows["study_id"], (report.dropped for report in reports), strict=True)
         omitted = {(note, study) for study, dropped in kinds for note in notes_on(dropped)}

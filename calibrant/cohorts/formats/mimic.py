@@ -4,7 +4,7 @@ import re
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -58,7 +58,9 @@ class Mimic:
         # The name decides between equal views, as every download agrees on it.
         return images.sort_values("name")
 
-    def read(self) -> Cohort:
+    def read(self, columns: Sequence[str] = ()) -> Cohort:
+        if columns:
+            raise InputError(f"the prompt names {{{columns[0]}}}, which MIMIC-CXR lacks")
         (reports, dropped), images = self._reports(), self.images()
         on_disk = images[images["image"] != ""]
         known = images.groupby(_KEYS, as_index=False)["date"].min()

@@ -81,7 +81,9 @@ class OpenI:
             raise InputError("unpack NLMCXR_png.tgz in the cohort's folder: tar xzf NLMCXR_png.tgz")
         return cls(files) if files.keys() - {"labels"} else None
 
-    def read(self) -> Cohort:
+    def read(self, columns: Sequence[str] = ()) -> Cohort:
+        if columns:
+            raise InputError(f"the prompt names {{{columns[0]}}}, which Open-i lacks")
         views = self._views()
         dropped: Counter[str] = Counter()
         rows = list(self._xml_studies(dropped)) or self._table_studies(views, dropped)

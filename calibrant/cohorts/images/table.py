@@ -21,15 +21,16 @@ DATE = ("date", "study_date", "exam_date", "study_date_dicom")
 
 def read_ids(table: pd.DataFrame) -> pd.DataFrame:
     """Each row's study_id and patient_id, "" where it gives none."""
-    ids = {}
-    for names in (PATIENT, STUDY):
-        if column := find_column(table, *names):
-            # A spreadsheet saves a long number as 1.23457E+15, which makes different ids equal.
-            rounded = texts(table, column).str.fullmatch(r"[0-9][.,][0-9]+[eE]\+[0-9]+")
-            fault = "a spreadsheet rounded this id; export the column again as text"
-            refuse_cells(table, column, rounded, fault)
-        ids[names[0]] = given_texts(table, *names)
-    return pd.DataFrame(ids)
+    return pd.DataFrame({names[0]: read_id_column(table, names) for names in (PATIENT, STUDY)})
+
+
+def read_id_column(table: pd.DataFrame, names: Sequence[str]) -> pd.Series:
+    if column := find_column(table, *names):
+        # A spreadsheet saves a long number as 1.23457E+15, which makes different ids equal.
+        rounded = texts(table, column).str.fullmatch(r"[0-9][.,][0-9]+[eE]\+[0-9]+")
+        fault = "a spreadsheet rounded this id; export the column again as text"
+        refuse_cells(table, column, rounded, fault)
+    return given_texts(table, *names)
 
 
 def read_dates(table: pd.DataFrame) -> pd.Series:

@@ -1,4 +1,4 @@
-"""Read a user's table from delimited text, a workbook or Parquet."""
+"""Read a user's table from delimited text, JSON Lines, a workbook or Parquet."""
 
 import csv
 import datetime
@@ -17,20 +17,20 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from calibrant.errors import InputError
-from calibrant.io.tables import sizes
+from calibrant.io.tables import json_lines, sizes
 from calibrant.io.tables.layout import HEAD_ROWS, expected_count, find_header, find_layout
 from calibrant.limits import ROW_BYTES
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
-SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", *WORKBOOKS, *PARQUET)
+SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", *json_lines.SUFFIXES, *WORKBOOKS, *PARQUET)
 FORMULA = r"'*[=+\-@\t\r]"
 MAX_TEXT_BYTES = 2 << 30
 _TOTALS = ("total", "totals", "grand total", "sum", "average")
 
 
 def read_table(path: str | os.PathLike[str], expect: Sequence[str] = ()) -> pd.DataFrame:
-    """Read CSV or TSV (gzipped or not), a workbook or Parquet.
+    """Read CSV, TSV or JSON Lines (gzipped or not), a workbook or Parquet.
 
     Cells of text files and workbooks come back as typed, as strings, and "" where empty; Parquet
     keeps its types. The index is the row's number as a spreadsheet shows it. Title rows, empty
@@ -45,6 +45,8 @@ def read_table(path: str | os.PathLike[str], expect: Sequence[str] = ()) -> pd.D
             table = _read_parquet(source)
         elif source.suffix.lower() in WORKBOOKS:
             table = _read_workbook(source, expect)
+        elif source.name.lower().endswith(json_lines.SUFFIXES):
+            table = json_lines.parse_lines(decode_text(_read_bytes(source)))
         else:
             table = _read_delimited(source, expect)
         _refuse_repeats(list(table.columns))

@@ -1,5 +1,8 @@
 """The report of the reports flow. It holds aggregates only, so that it can be shared."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import pandas as pd
 
 from calibrant.alignment.predictors import PREDICTORS
@@ -13,10 +16,13 @@ _FIXED = "Aligned, fixed normal draft"
 
 
 def selection_page(results: Results) -> Page:
-    page = Page("Which drafts can be trusted")
+    page = Page(results.worded("Which drafts can be trusted"))
     page.summary(*results.headline(), *results.guarantee())
     for section in (_curves, _errors, _stream, _normal_report, _importance, _generator, _labeler):
-        section(page, results)
+        if not (results.answers and section in (_normal_report, _labeler)):
+            section(page, results)
+    for block in page.blocks:
+        block |= {key: results.worded(block[key]) for key in ("text", "caption") if key in block}
     return page
 
 
@@ -48,11 +54,11 @@ def _curves(page: Page, results: Results) -> None:
         selection_figures.fdr_and_power(lines, results.alpha),
         f"By predictor, {size}.{baseline if BASELINE in lines else ''}",
     )
-    yields = _yields([methods[name] for name in (results.predictor, NORMAL_DRAFT, THRESHOLD)])
+    fixed = "" if results.answers else " The fixed normal draft is scored by the image alone."
     page.table(
-        yields if results.has_baseline else yields.assign(**{_FIXED: draft_quality.NOT_MEASURED}),
-        f"Per 100 studies, {size}. The fixed normal draft is scored by the image alone. The "
-        "certified threshold is how a release decides this run's drafts.",
+        _yields(methods, results),
+        f"Per 100 studies, {size}.{fixed} The certified threshold is how a release decides this "
+        "run's drafts.",
     )
     page.figure(
         selection_figures.each_feature(largest, results.predictor),
@@ -60,27 +66,35 @@ def _curves(page: Page, results: Results) -> None:
     )
 
 
-def _yields(lines: list[pd.DataFrame]) -> pd.DataFrame:
-    own, fixed, threshold = (line.set_index("alpha") for line in lines)
-    counts = {
-        "Aligned drafts passed": own["aligned_passed_per_100"],
-        "Abnormal drafts passed": own["abnormal_per_100"],
-        _FIXED: fixed["aligned_passed_per_100"],
-        "Passed by the threshold": threshold["passed_per_100"],
-    }
-    table = pd.DataFrame(counts).map("{:.1f}".format)
-    table.insert(0, "FDR", own["fdr"])
+def _yields(methods: Mapping[Any, pd.DataFrame], results: Results) -> pd.DataFrame:
+    def column(method: str, measure: str) -> pd.Series:
+        return methods[method].set_index("alpha")[measure]
+
+    def per_100(method: str, what: str) -> pd.Series:
+        return column(method, f"{what}_per_100").map("{:.1f}".format)
+
+    table = column(results.predictor, "fdr").to_frame("FDR")
+    table[results.worded("Aligned drafts passed")] = per_100(results.predictor, "aligned_passed")
+    if not results.answers:
+        table["Abnormal drafts passed"] = per_100(results.predictor, "abnormal")
+        table[_FIXED] = draft_quality.NOT_MEASURED
+    if results.has_baseline:
+        table[_FIXED] = per_100(NORMAL_DRAFT, "aligned_passed")
+    table["Passed by the threshold"] = per_100(THRESHOLD, "passed")
     return table.sort_index().rename(index="{:g}".format).reset_index(names="Alpha")
 
 
 def _errors(page: Page, results: Results) -> None:
     page.heading("Errors among passed drafts")
     passed = results.decisions["selected"].to_numpy()
-    page.table(
-        draft_quality.by_finding(results.decisions),
-        "A draft is abnormal if it calls any pathology present or uncertain.",
-    )
-    if passed.any():
+    if results.answers:
+        page.table(pd.DataFrame([draft_quality.errors(results.decisions, "answers")]))
+    else:
+        page.table(
+            draft_quality.by_finding(results.decisions),
+            "A draft is abnormal if it calls any pathology present or uncertain.",
+        )
+    if passed.any() and not results.answers:
         page.table(
             results.errors_by_condition(),
             f"Pathologies called present or uncertain, in the {passed.sum():,} passed studies.",
@@ -124,12 +138,12 @@ def _generator(page: Page, results: Results) -> None:
     page.heading("The generator")
     quality = results.metrics["report"]
     row = {
-        "Drafts": "All held-out studies",
+        results.worded("Drafts"): results.worded("All held-out studies"),
         "Aligned": results.metrics["fit"]["aligned"],
         "ROUGE-L": quality["rouge_l"],
-        "Label F1, micro": quality["label_f1_micro"],
-        "Label F1, macro": quality["label_f1_macro"],
     }
+    if not results.answers:
+        row |= {f"Label F1, {mean}": quality[f"label_f1_{mean}"] for mean in ("micro", "macro")}
     page.table(pd.DataFrame([row]), "Drafts against their references, before selection.")
 
 

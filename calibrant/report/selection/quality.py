@@ -1,11 +1,10 @@
 """Aggregates of how good the drafts are, and of what is wrong with those that passed."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 
-from calibrant.alignment.lexical import rouge_l, words
 from calibrant.annotators import CHEST
 from calibrant.conditions import PATHOLOGIES, POSITIVE, reported
 from calibrant.conformal.selection.summary import outcome
@@ -16,21 +15,21 @@ NOT_MEASURED = "not measured"
 
 
 def by_finding(decisions: pd.DataFrame) -> pd.DataFrame:
-    rows = []
-    for finding in ("normal", "abnormal"):
-        part = decisions[decisions["finding"] == finding]
-        result = outcome(part["selected"].to_numpy(), part["aligned"].to_numpy())
-        rows.append(
-            {
-                "Draft": finding.capitalize(),
-                "Test drafts": len(part),
-                "Passed": result["passed"],
-                "Misaligned among passed": int((part["selected"] & ~part["aligned"]).sum()),
-                "Share misaligned": result["fdr"] if result["passed"] else np.nan,
-                "Power": result["power"] if part["aligned"].any() else np.nan,
-            }
-        )
-    return pd.DataFrame(rows)
+    return pd.DataFrame(
+        {"Draft": finding.capitalize(), **errors(decisions[decisions["finding"] == finding])}
+        for finding in ("normal", "abnormal")
+    )
+
+
+def errors(decisions: pd.DataFrame, of: str = "drafts") -> dict[str, float]:
+    result = outcome(decisions["selected"].to_numpy(), decisions["aligned"].to_numpy())
+    return {
+        f"Test {of}": len(decisions),
+        "Passed": result["passed"],
+        "Misaligned among passed": int((decisions["selected"] & ~decisions["aligned"]).sum()),
+        "Share misaligned": result["fdr"] if result["passed"] else np.nan,
+        "Power": result["power"] if decisions["aligned"].any() else np.nan,
+    }
 
 
 def by_condition(
@@ -76,8 +75,3 @@ def label_f1(drafts: np.ndarray, references: np.ndarray) -> dict[str, float | No
         "label_f1_micro": float(2 * hits.sum() / totals.sum()),
         "label_f1_macro": float(np.mean(2 * hits[totals > 0] / totals[totals > 0])),
     }
-
-
-def mean_rouge_l(drafts: Iterable[str], references: Iterable[str]) -> float:
-    pairs = zip(map(words, drafts), map(words, references), strict=True)
-    return float(np.mean([rouge_l([pair])[0, 0, 1] for pair in pairs]))

@@ -8,7 +8,10 @@ import pandas as pd
 from calibrant.alignment.study import NORMAL_DRAFT, THRESHOLD
 from calibrant.conditions import PATHOLOGIES
 from calibrant.criteria import Criterion, Texts
+from calibrant.criteria.exact_match import ExactMatch
+from calibrant.criteria.rouge_l import RougeL
 from calibrant.report.selection.quality import NOT_MEASURED, by_condition
+from calibrant.report.selection.wording import for_answers
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,10 @@ class Results:
     shortfalls: list[str]
     importance: dict[str, float]
     metrics: dict[str, Any]  # by stage: label, fit, select, report
+    answers: bool = False  # to questions, and not reports on X-rays
+
+    def worded(self, sentence: str) -> str:
+        return for_answers(sentence) if self.answers else sentence
 
     @property
     def alpha(self) -> float:
@@ -42,9 +49,10 @@ class Results:
         total, wrong = len(self.decisions), (~passed["aligned"]).sum()
         sentences = [f"{len(passed):,} of {total:,} test drafts passed at alpha {self.alpha:g}."]
         if len(passed):
+            abnormal = f" and {(passed['finding'] == 'abnormal').sum():,} were abnormal"
             sentences.append(
-                f"Of those, {wrong:,} were misaligned (FDR {selection['fdr']:.3f} in this batch) "
-                f"and {(passed['finding'] == 'abnormal').sum():,} were abnormal. They include "
+                f"Of those, {wrong:,} were misaligned (FDR {selection['fdr']:.3f} in this batch)"
+                f"{'' if self.answers else abnormal}. They include "
                 f"{selection['power']:.0%} of all aligned drafts (power {selection['power']:.2f})."
             )
         sentences += self._by_stratum(passed) + self.shortfalls + self._over_limit()
@@ -53,7 +61,8 @@ class Results:
                 "The training split lacks either aligned or misaligned drafts, so the predictor "
                 "learned nothing and gives all drafts one score."
             )
-        return sentences + self._beside() + self._errors() + self._repeated() + self._caveats()
+        sentences += self._beside() + self._errors() + self._repeated() + self._caveats()
+        return [self.worded(sentence) for sentence in sentences]
 
     def errors_by_condition(self) -> pd.DataFrame:
         """Among the drafts that passed."""
@@ -62,6 +71,8 @@ class Results:
         return by_condition(*read, label.get("undetected", []), self._all_by_people)
 
     def guarantee(self) -> list[str]:
+        if self.answers:
+            return self._guarantee_for_answers()
         scope = "normal drafts passed, and among abnormal ones," if self.by_finding else "passed"
         meaning = f"A draft is aligned if {self.criterion}."
         if (people := self.metrics["label"].get("references_by_people")) and not self._by_verdicts:
@@ -77,6 +88,18 @@ class Results:
             f"among {subgroups}; anything after a change of patients, scanner or model. This is "
             "research software, not a medical device.",
             *(["The cohort is generated: these are not real patients."] if self.generated else []),
+        ]
+
+    def _guarantee_for_answers(self) -> list[str]:
+        return [
+            "Guaranteed: on average over calibration sets and batches, the share of misaligned "
+            f"answers among those passed is at most {self.alpha * 100:g}%, if new questions are "
+            f"like the calibration questions. An answer is aligned if {self.criterion}. One "
+            "user's questions, or the repeats of one question, are a group. So that no group "
+            f"outweighs the rest, {self.worded(self._covered)}. Where groups have several "
+            "questions, this is shown by simulation, not proved.",
+            "Not guaranteed: that any one passed answer is right; the share in this one batch, or "
+            "on any one topic; anything after a change of users, prompt or model.",
         ]
 
     def certified(self) -> str:
@@ -143,12 +166,12 @@ class Results:
                 "One fixed normal draft for every study, with the same image score, would pass "
                 f"{_passed(result['fixed_normal_draft'])}."
             )
-        else:
+        elif not self.answers:
             sentences.append(f"What a fixed normal draft would pass is {NOT_MEASURED}.")
         return sentences
 
     def _errors(self) -> list[str]:
-        if not self.decisions["selected"].any():
+        if self.answers or not self.decisions["selected"].any():
             return []
         table, sentences = self.errors_by_condition().set_index("Condition"), []
         for fault in ("Missed", "Invented", "On the wrong side"):
@@ -165,13 +188,15 @@ class Results:
         rows = curves[curves["alpha"] == self.alpha].set_index("method")
         if self.splits < 2 or rows.empty:
             return []
-        own, fixed = rows.loc[self.predictor], rows.loc[NORMAL_DRAFT]
-        beside = f" (the fixed normal draft: {fixed.aligned_passed_per_100:.0f})"
+        own, beside = rows.loc[self.predictor], ""
+        if self.has_baseline:
+            fixed = rows.loc[NORMAL_DRAFT]
+            beside = f" (the fixed normal draft: {fixed.aligned_passed_per_100:.0f})"
         return [
             f"Over {self.splits} other splits with {own.labelled:,.0f} labelled studies, the FDR "
             f"was {own.fdr:.3f} (standard error {own.fdr_se:.3f}) and the power {own.power:.2f}. "
             f"Per 100 studies, {own.aligned_passed_per_100:.0f} aligned drafts passed"
-            f"{beside * self.has_baseline}, and the certified threshold passed "
+            f"{beside}, and the certified threshold passed "
             f"{rows.loc[THRESHOLD].passed_per_100:.0f} drafts."
         ]
 
@@ -181,6 +206,13 @@ class Results:
         sentences = []
         if errors := self.criterion.forgives():
             sentences.append(f"This criterion forgives {errors}, so it can't be released.")
+        if isinstance(self.criterion, RougeL):
+            passed = self.decisions["selected"].to_numpy()
+            exact = ExactMatch().aligned(self.drafts[passed], self.references[passed]).sum()
+            sentences.append(
+                "ROUGE-L counts shared words, so it can take a wrong draft for a right one. "
+                f"Passed drafts that equal a reference: {exact:,} of {passed.sum():,}."
+            )
         undetected = self.metrics["label"].get("undetected", [])
         if blind := [name for name in undetected if name in PATHOLOGIES]:
             errors = "a draft that invents one goes" if self._all_by_people else "such errors go"
