@@ -131,7 +131,7 @@ def test_an_input_edited_mid_stage_is_not_recorded(finished, tmp_path, edit, nam
         f"{task.read_text()}\n_run = run\n\n\ndef run(params):\n    _run(params)\n    {edit}\n"
     )
     record = (finished / "dvc.lock").read_text()
-    outcome = finished.dvc("repro", "--single-item", "split", fails=True)
+    outcome = finished.dvc("repro", "--force", "--single-item", "split", fails=True)
     assert f"{named} changed while split ran" in outcome.text
     assert (finished / "dvc.lock").read_text() == record
 
