@@ -9,8 +9,11 @@ from calibrant import prompts
 from calibrant.criteria import alternatives
 from calibrant.errors import InputError
 from calibrant.io.tables.columns import find_column, table_name, texts
+from calibrant.io.tables.layout import name_key
 
 _FEWEST_WORDS = 3  # of a cell, before it counts as a part of its report
+
+INDICATION = "indication"  # the one column that MIMIC-CXR and Open-i offer
 
 Copies = Callable[[pd.Series, pd.Series], bool]
 
@@ -40,6 +43,14 @@ def stored_fields(
                 "from it. A generator must never see that."
             )
     return fields.add_prefix(prompts.FIELD)
+
+
+def indication_columns(names: Sequence[str], cohort: str) -> list[str]:
+    """A study folder's names for these columns, each of which must be the indication."""
+    for name in names:
+        if name_key(name) != INDICATION:
+            raise InputError(f"the prompt names {{{name}}}, but {cohort} has only {{{INDICATION}}}")
+    return [prompts.FIELD + name for name in names]
 
 
 def copies_report(cells: pd.Series, reports: pd.Series) -> bool:

@@ -20,6 +20,7 @@ SMALL = {
     "holdout.training_share": 0.4,
     "generate.n_samples": 2,
     "generate.max_tokens": 16,
+    "embed.encoder": None,
     "study.labelled": [60],
     "study.splits": 2,
     "sets.trials": 2,

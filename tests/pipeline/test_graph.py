@@ -30,6 +30,14 @@ DERIVED = {
     "sampling": "generate",
     "sets.model_dump": "sets.alpha",
     "criterion_spec": "criterion",
+    "image_encoder": "embed.encoder",
+}
+# The identity holds these for the stages that read them.
+IDENTIFIED = {
+    "answers": ("ingest", "labeler", "label", "generate", "features"),
+    "ingest.task": ("generate",),
+    "prompt_columns": ("ingest", "generate", "embed"),
+    "ingest.image_size": ("generate",),  # through the images themselves
 }
 
 
@@ -46,6 +54,8 @@ def test_every_setting_that_a_stage_reads_is_among_its_params(name):
     for derived, setting in DERIVED.items():
         source = source.replace(f"params.{derived}", f"params.{setting}")
     for key in re.findall(r"\bparams\.(\w+(?:\.\w+)?)", source):
+        if name in IDENTIFIED.get(key, ()):
+            continue
         assert key in (*UNTRACKED, SWITCHED.get(name)) or any(
             f"{key}.".startswith(f"{entry}.") or entry == key + ".${key}" for entry in declared
         ), key

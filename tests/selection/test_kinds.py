@@ -95,6 +95,7 @@ def test_a_new_generator_and_a_new_criterion_run_through_the_stages(
     settings = UNSEEN | {
         "generate": {"model": model, "n_samples": 2},
         "criterion": {"rule": rule},
+        "embed": {"encoder": None},
         "features": {"bar_word_salad": False},
     }
     run(tmp_path, ["generate", "embed"], **settings)
@@ -114,7 +115,11 @@ def test_a_new_generator_and_a_new_criterion_run_through_the_stages(
 @pytest.mark.parametrize(
     ("key", "spec", "message"),
     [
-        ("criterion.rule", {"kind": "finding"}, "kind must be one of findings, verdicts"),
+        (
+            "criterion.rule",
+            {"kind": "finding"},
+            "kind must be one of exact_match, findings, .*verdicts",
+        ),
         ("criterion.rule", {"min_agreement": 1}, "kind must be one of"),
         ("criterion.rule", {"kind": "findings", "min": 1}, "no option min; it has: min_agreement"),
         ("criterion.rule", {"kind": "findings", "min_agreement": "x"}, "min_agreement: .*integer"),

@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from calibrant.cohorts.fields import indication_columns
 from calibrant.cohorts.images import dicom
 from calibrant.cohorts.images.views import view_ranks
 from calibrant.cohorts.labels import read_labels
 from calibrant.cohorts.reports.files import read_report, read_zipped, zipped_reports
-from calibrant.cohorts.reports.sections import notes_on, read_sections
+from calibrant.cohorts.reports.sections import notes_on, read_indication, read_sections
 from calibrant.cohorts.studies import Cohort, Exclusion, assemble
 from calibrant.errors import InputError
 from calibrant.io.tables.columns import find_column, refuse_cells, require_column, texts
@@ -59,9 +60,8 @@ class Mimic:
         return images.sort_values("name")
 
     def read(self, columns: Sequence[str] = ()) -> Cohort:
-        if columns:
-            raise InputError(f"the prompt names {{{columns[0]}}}, which MIMIC-CXR lacks")
-        (reports, dropped), images = self._reports(), self.images()
+        fields = indication_columns(columns, "MIMIC-CXR")
+        (reports, dropped), images = self._reports(fields), self.images()
         on_disk = images[images["image"] != ""]
         known = images.groupby(_KEYS, as_index=False)["date"].min()
         studies = known.merge(reports, how="outer", on=_KEYS)
@@ -78,25 +78,27 @@ class Mimic:
         cohort = assemble(studies, images if len(on_disk) else None, labels)
         return replace(cohort, notes=cohort.notes | dropped)
 
-    def _reports(self) -> tuple[pd.DataFrame, Counter[str]]:
+    def _reports(self, fields: list[str]) -> tuple[pd.DataFrame, Counter[str]]:
         rows = []
         dropped: Counter[str] = Counter()
         for name, content in self._report_files():
             patient, study = name.removesuffix(".txt").split("/")
-            sections = read_sections(decode_text(content or b""))
+            text = decode_text(content or b"")
+            sections = read_sections(text)
             report = sections.reference
             dropped.update(notes_on(sections.dropped))
             # The table describes the impression, and the findings only where there is none.
             described = sections.impression or sections.findings
             section = "" if described == report else described
             reason = Exclusion.DAMAGED_REPORT.value if content is None else ""
-            rows.append((patient[1:], study[1:], report, section, reason))
+            indications = (read_indication(text, report) for _ in fields)
+            rows.append((patient[1:], study[1:], report, section, reason, *indications))
         if not rows:
             raise InputError(
                 "the cohort has no reports, as MIMIC-CXR-JPG holds only images: download "
                 "mimic-cxr-reports.zip from PhysioNet's MIMIC-CXR project into the same folder"
             )
-        columns = [*_KEYS, "report", "labelled_section", "reason"]
+        columns = [*_KEYS, "report", "labelled_section", "reason", *fields]
         return pd.DataFrame(rows, columns=columns, dtype="str"), dropped
 
     def _report_files(self) -> Iterator[tuple[str, bytes | None]]:

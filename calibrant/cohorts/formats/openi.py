@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import pandas as pd
 from defusedxml import ElementTree
 
+from calibrant.cohorts.fields import INDICATION, indication_columns
 from calibrant.cohorts.images.views import UNSTATED, view_ranks
 from calibrant.cohorts.labels import read_labels
 from calibrant.cohorts.reports.files import parse_xml, read_report, tarred_reports
@@ -54,7 +55,8 @@ _TERMS = {
 }
 _NOT_CODED = {"", "No Indexing"}
 
-Study = tuple[str, str, str, list[str], list[str]]  # id, report, reason, images, MeSH terms
+# id, report, indication, reason, images, MeSH terms
+Study = tuple[str, str, str, str, list[str], list[str]]
 
 
 @dataclass(frozen=True)
@@ -82,17 +84,18 @@ class OpenI:
         return cls(files) if files.keys() - {"labels"} else None
 
     def read(self, columns: Sequence[str] = ()) -> Cohort:
-        if columns:
-            raise InputError(f"the prompt names {{{columns[0]}}}, which Open-i lacks")
+        fields = indication_columns(columns, "Open-i")
         views = self._views()
         dropped: Counter[str] = Counter()
         rows = list(self._xml_studies(dropped)) or self._table_studies(views, dropped)
-        studies = pd.DataFrame([row[:3] for row in rows], columns=["study_id", "report", "reason"])
+        names = ["study_id", "report", INDICATION, "reason"]
+        studies = pd.DataFrame([row[:4] for row in rows], columns=names)
+        studies = studies.assign(**dict.fromkeys(fields, studies[INDICATION]))
         # The collection has one study per patient, and no dates.
         studies = studies.assign(patient_id=studies["study_id"], date=pd.NaT)
         listed = [
             (study, views.get(key, UNSTATED), self.files.get(key, ""))
-            for study, _, _, keys, _ in rows
+            for study, *_, keys, _ in rows
             for key in keys
         ]
         images = pd.DataFrame(listed, columns=["study_id", "rank", "image"])
@@ -113,14 +116,12 @@ class OpenI:
             except InputError:
                 raise
             except (ElementTree.ParseError, ValueError):
-                yield study, "", Exclusion.DAMAGED_REPORT.value, [], []
+                yield study, "", "", Exclusion.DAMAGED_REPORT.value, [], []
                 continue
             parts = root.iter("AbstractText")
-            report = _reference(
-                [(p.get("Label", ""), "".join(p.itertext())) for p in parts], dropped
-            )
+            read = _read([(p.get("Label", ""), "".join(p.itertext())) for p in parts], dropped)
             keys = [_image_key(image.get("id", "")) for image in root.iter("parentImage")]
-            yield study, report, "", keys, [term.text or "" for term in root.findall("MeSH/major")]
+            yield study, *read, "", keys, [term.text or "" for term in root.findall("MeSH/major")]
 
     def _xml_files(self) -> dict[str, bytes]:
         contents: dict[str, bytes] = {}
@@ -143,7 +144,7 @@ class OpenI:
         names += [name for name in ("indication", "comparison") if find_column(table, name)]
         cells = zip(*(texts(table, require_column(table, name)) for name in names), strict=True)
         reports = {
-            study: _reference(list(zip(names[1:], parts, strict=True)), dropped)
+            study: _read(list(zip(names[1:], parts, strict=True)), dropped)
             for study, *parts in cells
         }
         coding = {}
@@ -151,8 +152,8 @@ class OpenI:
             studies = texts(table, require_column(table, "uid"))
             coding = dict(zip(studies, texts(table, mesh), strict=True))
         return [
-            (study, report, "", keys.get(study, []), coding.get(study, "").split(";"))
-            for study, report in reports.items()
+            (study, *read, "", keys.get(study, []), coding.get(study, "").split(";"))
+            for study, read in reports.items()
         ]
 
     def _views(self) -> dict[str, int]:
@@ -172,12 +173,13 @@ class OpenI:
         return read_labels(table, texts(table, require_column(table, "uid")), complete=True)
 
 
-def _reference(parts: list[tuple[str, str]], dropped: Counter[str]) -> str:
-    """Join the labelled parts that may hold findings, the findings first, and count the others."""
+def _read(parts: list[tuple[str, str]], dropped: Counter[str]) -> tuple[str, str]:
+    """The reference, with the findings first, and the indication. Counts what the first omits."""
     found = [(kind_of(label), text) for label, text in parts if join_sections(text)]
     dropped.update(notes_on(frozenset(kind for kind, _ in found if kind in NO_FINDINGS)))
     found.sort(key=lambda part: part[0] != Kind.FINDINGS)
-    return join_sections(*(text for kind, text in found if kind not in NO_FINDINGS))
+    reference = join_sections(*(text for kind, text in found if kind not in NO_FINDINGS))
+    return reference, join_sections(*(text for kind, text in found if kind == Kind.HISTORY))
 
 
 def _image_key(name: str) -> str:

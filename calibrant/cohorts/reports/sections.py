@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from calibrant import limits
 from calibrant.cohorts.reports.headers import (
@@ -101,6 +102,15 @@ def read_sections(report: str) -> Sections:
             dropped.add(kind)
     findings, impression, addenda = (join_sections(*parts[kind]) for kind in _BODY)
     return Sections(findings, impression, addenda, frozenset(dropped))
+
+
+def read_indication(report: str, reference: str) -> str:
+    """Why the study was ordered, from above the findings. No sentence of the reference is in it."""
+    sections = _split(plain_text(report))
+    head = takewhile(lambda section: section[0] not in (*_BODY, Kind.ANATOMY), sections)
+    histories = (text.strip() for kind, text in head if kind == Kind.HISTORY)
+    sentences = (part for text in histories for part in _SENTENCE.split(_PARAGRAPH.split(text)[0]))
+    return join_sections(*(part for part in sentences if join_sections(part) not in reference))
 
 
 def join_sections(*parts: str) -> str:
