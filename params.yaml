@@ -88,13 +88,14 @@ split:
 
 fit:
   predictor: logistic  # logistic, forest, xgboost, or auto to choose by cross-validation
+  learn_from: 800  # with fewer labelled studies, the samples' agreement is the score and all of them calibrate
   features: [uncertainty, likelihood, labels, conditions, image]  # the first is the paper's, and runs NLI
 
 select:
   alpha: 0.2         # the most that the expected share of misaligned drafts among those passed may be
   delta: 0.1         # the chance that the certified threshold breaks alpha
   strata: null       # null, or finding to control normal and abnormal drafts apart
-  break_ties: false  # order equal scores at random, instead of against the candidate
+  break_ties: false  # order equal scores at random, instead of against the candidate; always so for agreement
 
 study:
   labelled: [100, 500]  # numbers of labelled studies; any too large for the cohort is left out

@@ -1,11 +1,11 @@
-"""Fit the predictor of alignment on the training patients, and score every draft."""
+"""Score every draft: by a predictor fitted on the training patients, or by agreement alone."""
 
 from threadpoolctl import threadpool_limits
 
 from calibrant.alignment.image_score import Sight
 from calibrant.alignment.predictors import auc
-from calibrant.alignment.scorer import Inputs, Scorer, importance
-from calibrant.alignment.splits import SPLITS
+from calibrant.alignment.scorer import Inputs, Scorer, importance, unlearned_score
+from calibrant.alignment.splits import SPLITS, roles
 from calibrant.io.artifacts import read_parquet, write_json, write_metrics, write_parquet
 from calibrant.tasks import outputs
 from calibrant.tasks.outputs import DATA, by_study
@@ -19,13 +19,17 @@ def run(params: Params) -> None:
     table = table.join(
         by_study(DATA / "split/splits.parquet", table["study_id"], "patient_id", "split")
     )
+    table["split"] = roles(table["split"].to_numpy(), params.fit.learn_from)
     rows = {name: (table["split"] == name).to_numpy() for name in SPLITS}
 
     tuning, training = (studies.take(rows[name]).unbarred() for name in ("tuning", "training"))
     with threadpool_limits(1):  # rounding would otherwise depend on the number of threads
         sight = Sight.of(training, outputs.read_image_score(drafting.annotator), params.seed)
-        inputs, features = Inputs.fit(params.fit.features, tuning, training, sight)
-        predictor = inputs.fit_predictor(params.fit.predictor, features, training, params.seed)
+        if rows["training"].any():
+            inputs, features = Inputs.fit(params.fit.features, tuning, training, sight)
+            predictor = inputs.fit_predictor(params.fit.predictor, features, training, params.seed)
+        else:
+            inputs, predictor = unlearned_score(params.fit.features, sight)
         scorer = Scorer(drafting, inputs, predictor)
         normal = table.assign(
             aligned=studies.normal_aligned, score=sight.normality(studies.evidence)

@@ -31,7 +31,9 @@ def run(params: Params) -> None:
 
 def _decide(scored: pd.DataFrame, params: Params) -> tuple[pd.DataFrame, dict[str, Any], list[str]]:
     """The test studies' decisions, the certificate, and why any stratum passed nothing."""
-    settings, share = params.select, Shares(**params.split.model_dump()).calibration
+    settings, learned = params.select, (scored["split"] == "training").any()
+    share = Shares(**params.split.model_dump()).calibration if learned else 1
+    break_ties = settings.break_ties or not learned  # many drafts agree with all their samples
     calibrates = (scored["split"] == "calibration").to_numpy()
     refuse_shared_patients(scored["patient_id"].to_numpy(), calibrates)
     known, new = scored[calibrates], scored[scored["split"] == "test"].drop(columns="split")
@@ -42,7 +44,7 @@ def _decide(scored: pd.DataFrame, params: Params) -> tuple[pd.DataFrame, dict[st
             [f"Nothing passed: {without_calibration(settings.alpha, share)}"],
         )
     selector = Selector(
-        settings.alpha, settings.delta, break_ties=settings.break_ties, random_state=params.seed
+        settings.alpha, settings.delta, break_ties=break_ties, random_state=params.seed
     ).fit(known["score"], known["aligned"], known["patient_id"], strata=known.get(settings.strata))
     rows, strata = (new["score"], new["patient_id"]), new.get(settings.strata)
     selection = selector.select(*rows, strata=strata)

@@ -19,6 +19,7 @@ def run(params: Params) -> None:
         delta=params.select.delta,
         break_ties=params.select.break_ties,
         taught=read_image_score(annotator),
+        learn_from=params.fit.learn_from,
     )
     design = Design(**params.study.model_dump())
     with threadpool_limits(1):  # rounding would otherwise depend on the number of threads

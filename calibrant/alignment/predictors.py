@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from calibrant.errors import InputError
-
 PREDICTORS = ("logistic", "forest", "xgboost")
+UNLEARNED = "agreement"  # the name of a score whose weights were fixed beforehand
 FOLDS = 4
 PENALTIES = (10.0, 100.0, 1000.0)
 MAX_CHOICE_ROWS = 5000  # more would only make the cross-validation slower
@@ -100,8 +99,6 @@ def fit_predictor(
     Rows that are all aligned, or all misaligned, give the same score to everything.
     shrinkage: (k,), each feature's share of the logistic penalty.
     """
-    if name not in ("auto", *PREDICTORS):
-        raise InputError(f"predictor must be auto or one of {', '.join(PREDICTORS)}, not {name!r}")
     options: list[Option] = [trees for trees in PREDICTORS[1:] if name in ("auto", trees)]
     if name in ("auto", "logistic"):
         options[:0] = [penalty * shrinkage for penalty in PENALTIES]
@@ -117,7 +114,8 @@ def predictor_from_json(stored: dict[str, Any]) -> Predictor:
         return Logistic.from_json(stored)
     import xgboost
 
-    return Trees(xgboost.Booster(model_file=bytearray(stored["trees"].encode())), stored["name"])
+    trees = bytearray(stored["trees"].encode())
+    return Trees(xgboost.Booster({"nthread": 1}, model_file=trees), stored["name"])
 
 
 def folds(patients: np.ndarray, seed: int) -> np.ndarray:

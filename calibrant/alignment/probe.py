@@ -34,6 +34,11 @@ class Probe:
         probe = cls(sight.image, prevalence, Logistic.fit(clues, wanted.ravel(), 1))
         return probe, probe._summarise(studies.evidence, sight.seen, clues)
 
+    @classmethod
+    def of_image(cls, image: ImageScore) -> "Probe":
+        """One that has seen no reference, so that only its NORMAL_IMAGE says anything."""
+        return cls(image, np.full(image.weights.shape[1], 0.5), Logistic(np.zeros(4), 0.0))
+
     def features(self, evidence: Evidence) -> Columns:
         seen = self.image.seen(evidence.embeddings)
         return self._summarise(evidence, seen, _clues(evidence, seen, self.prevalence))

@@ -11,9 +11,16 @@ from calibrant.alignment.drafts import FAMILIES, PLAIN_CONSENSUS, Drafting
 from calibrant.alignment.evidence import DRAFT_COLUMNS, Evidence, Labelled, Samples, stacked
 from calibrant.alignment.gates import Phrasing
 from calibrant.alignment.image_score import Sight
-from calibrant.alignment.predictors import Predictor, auc, fit_predictor, predictor_from_json
+from calibrant.alignment.predictors import (
+    UNLEARNED,
+    Logistic,
+    Predictor,
+    auc,
+    fit_predictor,
+    predictor_from_json,
+)
 from calibrant.alignment.probe import COUNTS, NORMAL_IMAGE, Probe
-from calibrant.alignment.uncertainty import feature_of
+from calibrant.alignment.uncertainty import AGREEMENT, feature_of
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_versioned, write_json
 
@@ -21,6 +28,9 @@ BLOCK, SAMPLED_BLOCK = 5000, 256  # studies
 # The image score has learned from many more labels than there are verdicts. It bears only this
 # share of the penalty, so that the noise in weaker features doesn't blur its ranking.
 TRUSTED = {NORMAL_IMAGE: 1 / 500}
+# Log odds of alignment, fixed beforehand. The image score is a chance, and 4 turns a change in a
+# chance near one half into log odds. Length only orders ties: long texts seldom agree by luck.
+FIXED_WEIGHTS = {AGREEMENT: 1.0, "Aligned with samples": 1.0, "Length": 1e-6, NORMAL_IMAGE: 4.0}
 
 
 @dataclass(frozen=True)
@@ -120,6 +130,17 @@ class Scorer:
             Inputs(stored["columns"], probe, stored["probed"]),
             predictor_from_json(stored["predictor"]),
         )
+
+
+def unlearned_score(families: Collection[str], sight: Sight) -> tuple[Inputs, Predictor]:
+    """A score that takes no verdicts, so that every labelled study can calibrate."""
+    sees = "image" in families and sight.image.weights.any()
+    columns = [name for name in FIXED_WEIGHTS if name != NORMAL_IMAGE]
+    inputs = Inputs(
+        columns, Probe.of_image(sight.image) if sees else None, [NORMAL_IMAGE] if sees else []
+    )
+    weights = np.array([FIXED_WEIGHTS[name] for name in inputs.names])
+    return inputs, Logistic(weights, -1.0, UNLEARNED)
 
 
 def tuned_columns(features: Collection[str], studies: Labelled) -> list[str]:

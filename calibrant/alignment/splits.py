@@ -11,6 +11,8 @@ from calibrant.errors import InputError
 from calibrant.io.lots import lots
 
 SPLITS = ("tuning", "training", "calibration", "test")
+# With fewer labelled studies, learning a score gains less than calibration loses by those rows.
+LEARN_FROM = 800
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,15 @@ def assign(patient_ids: Iterable[object], shares: Shares, seed: int) -> np.ndarr
     return np.array(SPLITS)[np.searchsorted(edges, draws, side="right")]
 
 
+def roles(splits: np.ndarray, learn_from: int) -> np.ndarray:
+    """What each study is used for: its split, or with few labelled studies, calibration.
+
+    Only their number counts. Were it to depend on verdicts, calibration would be biased.
+    """
+    labelled = splits != "test"
+    return splits if labelled.sum() >= learn_from else np.where(labelled, "calibration", splits)
+
+
 def half_of_patients(patients: np.ndarray, seed: int) -> np.ndarray:
     """Which rows train, for a user's labelled rows. Patients are numbered from 0."""
     count = patients.max(initial=-1) + 1
@@ -53,18 +64,20 @@ def refuse_shared_patients(patients: np.ndarray, calibrates: np.ndarray) -> None
 
 
 def out_of_reach(
-    patient_ids: Iterable[object], shares: Shares, seed: int, alpha: float
+    patient_ids: Iterable[object], shares: Shares, seed: int, alpha: float, learn_from: int = 0
 ) -> str | None:
     """Why not even flawless drafts could pass at alpha, from the held-out studies' patients alone.
 
     None if they could.
     """
     ids = np.array([str(patient) for patient in patient_ids])
-    patients = np.unique(ids[assign(ids, shares, seed) == "calibration"], return_inverse=True)[1]
+    used = roles(assign(ids, shares, seed), learn_from)
+    patients = np.unique(ids[used == "calibration"], return_inverse=True)[1]
     flawless = Batch.of(np.zeros(len(patients)), np.ones(len(patients), bool), patients, np.ones(1))
     if flawless.selected(alpha).any():
         return None
-    more = (flawless.rows_short(alpha) or 1) / (shares.calibration * (1 - shares.test))
+    share = 1 if (used != "test").sum() < learn_from else shares.calibration
+    more = (flawless.rows_short(alpha) or 1) / (share * (1 - shares.test))
     return (
         f"{len(patients):,} calibration studies can pass nothing at an alpha below "
         f"{flawless.smallest_alpha():.3g}; alpha {alpha:g} takes at least {math.ceil(more):,} "

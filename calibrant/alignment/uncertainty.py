@@ -22,6 +22,7 @@ UNCERTAINTY_FEATURES = (
     "Lexical similarity",
     "Semantic entropy",
 )
+AGREEMENT = "Agreement"  # not the paper's: a score that takes no verdicts
 ENTAILMENT, CONTRADICTION = 0, 2
 
 Columns = dict[str, np.ndarray]
@@ -36,11 +37,30 @@ def lexical_features(
 ) -> Columns:
     """draft: (n,), the draft's place among each study's samples."""
     first, second = np.triu_indices(len(studies[0]), 1)
-    pairs = rouge_l(studies)[:, first, second]
+    similarity = rouge_l(studies)
+    pairs = similarity[:, first, second]
     return {
         **_spectral(jaccard(studies), draft, cutoffs, "Jaccard"),
         "Lexical similarity": pairs.mean(axis=1) if len(first) else np.ones(len(studies)),
+        AGREEMENT: agreement(similarity, draft),
     }
+
+
+def agreement(similarity: np.ndarray, draft: np.ndarray) -> np.ndarray:
+    """The mean of how alike the draft and the other samples are, and how alike any two are.
+
+    similarity: (n, M, M), symmetric.
+    """
+    size = similarity.shape[1]
+    to_others = np.where(np.eye(size), 0.0, similarity).sum(axis=2) / max(size - 1, 1)
+    return (to_others[np.arange(len(draft)), draft] + to_others.mean(axis=1)) / 2
+
+
+def entailment(logits: np.ndarray) -> np.ndarray:
+    """The chance that one sample follows from another, averaged over both ways: (n, M, M)."""
+    odds = np.exp(logits - logits.max(axis=-1, keepdims=True), dtype=np.float64)
+    chances = odds[..., ENTAILMENT] / odds.sum(axis=-1)
+    return (chances + chances.mT) / 2
 
 
 def nli_features(

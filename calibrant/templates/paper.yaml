@@ -44,6 +44,7 @@ split:
   training: 0.5
 
 fit:
+  learn_from: 0
   features: [uncertainty]
 
 study:

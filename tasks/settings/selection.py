@@ -36,6 +36,7 @@ class SplitSettings(Group):
 
 class FitSettings(Group):
     predictor: Literal["auto", "logistic", "forest", "xgboost"]
+    learn_from: Annotated[int, Field(ge=0)]
     features: Annotated[list[Family], Field(min_length=1)]
 
 

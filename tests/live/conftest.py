@@ -40,6 +40,7 @@ SMALL = {
     "labeler.epochs": 6,
     "nli.model": "nli",
     "split": {"test": 0.05, "tuning": 0.0, "training": 0.35},
+    "fit.learn_from": 0,
 }
 
 

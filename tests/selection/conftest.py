@@ -73,6 +73,7 @@ def write_upstream(data, studies=900, samples=4, seed=0):
 
 def run_stages(folder, stages=STAGES, **groups):
     values = read_yaml(Path(__file__).parents[2] / "params.yaml")
+    values["fit"]["learn_from"] = 100  # so that a cohort of a test's size has a learned score
     for group, changes in ({"study": SMALL_STUDY} | groups).items():
         values[group].update(changes)
     with pytest.MonkeyPatch.context() as patch:

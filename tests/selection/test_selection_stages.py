@@ -8,13 +8,21 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from calibrant import select
+from calibrant.alignment.image_score import ImageScore
 from calibrant.alignment.scorer import Scorer
 from calibrant.alignment.splits import Shares
-from calibrant.alignment.study import Design, Method, draw_split, run_study, summarise
+from calibrant.alignment.study import (
+    PAPERS_METHOD,
+    Design,
+    Method,
+    draw_split,
+    run_study,
+    summarise,
+)
 from calibrant.annotators import CHEST
 from calibrant.conditions import CONDITIONS
 from calibrant.generators import Draw
-from calibrant.io.artifacts import read_json, read_parquet, write_parquet
+from calibrant.io.artifacts import read_json, read_parquet, write_json, write_parquet
 from calibrant.tasks import embed
 from calibrant.tasks import outputs as stored
 
@@ -178,7 +186,8 @@ def test_the_study_breaks_ties_if_selection_does(workspace, run):
 def test_the_study_covers_every_method(finished):
     methods = set(table(finished, "study/curves")["method"])
     assert {"logistic", "forest", "xgboost", "NumSet", "likelihood threshold"} < methods
-    assert {"fixed normal draft", "certified threshold"} < methods and len(methods) == 3 + 12 + 4
+    assert {"fixed normal draft", "certified threshold", "the paper's recipe"} < methods
+    assert len(methods) == 3 + 12 + 5
 
 
 def test_the_default_recipe_holds_the_fdr_and_passes_more_than_the_papers(finished):
@@ -263,3 +272,46 @@ def test_a_frequent_patients_later_drafts_are_not_passed(workspace, run):
     assert 1 < limit < 10
     assert own["selected"].tolist() == own["certified"].tolist() == [n < limit for n in range(40)]
     assert f"first {limit} studies can pass" in (workspace / "data/report/reports.txt").read_text()
+
+
+FEW = {"learn_from": 800}
+
+
+def test_with_few_labels_all_of_them_calibrate_a_score_that_reads_none(finished, workspace, run):
+    run(workspace, ["split", "fit", "select", "study", "report"], fit=FEW)
+    before, assigned = table(workspace, "fit/scores"), table(workspace, "split/splits")
+    assert assigned.equals(table(finished, "split/splits"))
+    assert before["split"].eq("calibration").equals(assigned["split"] != "test")
+    assert table(workspace, "select/decisions")["selected"].any()
+    curves = table(workspace, "study/curves").set_index("method")["score"]
+    assert set(curves["logistic"]) == {"agreement"} and set(curves["forest"]) == {"forest"}
+
+    spoil_references(workspace, slice(None))
+    run(workspace, ["judge", "fit"], fit=FEW)
+    after = table(workspace, "fit/scores")
+    assert after["score"].equals(before["score"]) and not after["aligned"].equals(before["aligned"])
+
+
+def test_the_unlearned_score_uses_a_taught_image_score_and_is_stored(workspace, run):
+    studies, aucs = labelled(workspace), []
+    wanted = CHEST.targets(studies.references)
+    taught, _ = ImageScore.fit(studies.evidence.embeddings, wanted, studies.patients, 0)
+    for _ in range(2):
+        run(workspace, ["fit"], fit=FEW)
+        scored = table(workspace, "fit/scores")
+        aucs.append(roc_auc_score(scored["aligned"], scored["score"].clip(-1)))
+        write_json(taught.to_json(), workspace / "data/embed/image_score.json")
+    with chdir(workspace):
+        samples = stored.read_samples(scored["study_id"], CHEST)
+    again = Scorer.load(workspace / "data/fit/scorer.json").score_samples(samples)
+    assert again["score"].equals(scored["score"]) and aucs[1] > aucs[0] > 0.6
+
+
+def test_the_unlearned_score_holds_the_fdr_and_beats_the_papers_recipe_on_few_labels(finished):
+    studies, design = labelled(finished), Design([60], 400, 60, [0.2, 0.3], compare=False)
+    ours, papers = (
+        summarise(run_study(studies, replace(PAPERS_METHOD, learn_from=least), design, 0))
+        for least in (800, 0)
+    )
+    assert (ours["fdr"] <= ours["alpha"] + 2 * ours["fdr_se"]).all()
+    assert (ours["power"] > papers["power"])[ours["method"] == "logistic"].all()
