@@ -221,6 +221,7 @@ def test_the_training_patients_labels_teach_the_image_score(workspace, run, monk
     seen = table(workspace, "generate/embeddings").set_index("study_id")["embedding"]
     draws = {study: Draw([], [], [], [], {"embedding": -vector}) for study, vector in seen.items()}
     monkeypatch.setattr(embed, "_embed", lambda params, study_ids: draws)
+    monkeypatch.setattr(embed, "has_images", lambda folder: True)
     write_parquet(
         training.assign(labelled=True), workspace / "data/holdout/training/studies.parquet"
     )
