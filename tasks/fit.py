@@ -4,7 +4,7 @@ from threadpoolctl import threadpool_limits
 
 from calibrant.alignment.image_score import Sight
 from calibrant.alignment.predictors import auc
-from calibrant.alignment.scorer import Inputs, Scorer, importance, unlearned_score
+from calibrant.alignment.scorer import Inputs, Scorer, fewest_to_learn, importance, unlearned_score
 from calibrant.alignment.splits import SPLITS, roles
 from calibrant.io.artifacts import read_parquet, write_json, write_metrics, write_parquet
 from calibrant.tasks import outputs
@@ -19,12 +19,14 @@ def run(params: Params) -> None:
     table = table.join(
         by_study(DATA / "split/splits.parquet", table["study_id"], "patient_id", "split")
     )
-    table["split"] = roles(table["split"].to_numpy(), params.fit.learn_from)
+    taught = outputs.read_image_score(drafting.annotator)
+    fewest = fewest_to_learn(params.fit.learn_from, params.fit.features, studies.evidence, taught)
+    table["split"] = roles(table["split"].to_numpy(), fewest)
     rows = {name: (table["split"] == name).to_numpy() for name in SPLITS}
 
     tuning, training = (studies.take(rows[name]).unbarred() for name in ("tuning", "training"))
     with threadpool_limits(1):  # rounding would otherwise depend on the number of threads
-        sight = Sight.of(training, outputs.read_image_score(drafting.annotator), params.seed)
+        sight = Sight.of(training, taught, params.seed)
         if rows["training"].any():
             inputs, features = Inputs.fit(params.fit.features, tuning, training, sight)
             predictor = inputs.fit_predictor(params.fit.predictor, features, training, params.seed)

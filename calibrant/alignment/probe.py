@@ -35,9 +35,11 @@ class Probe:
         return probe, probe._summarise(studies.evidence, sight.seen, clues)
 
     @classmethod
-    def of_image(cls, image: ImageScore) -> "Probe":
-        """One that has seen no reference, so that only its NORMAL_IMAGE says anything."""
-        return cls(image, np.full(image.weights.shape[1], 0.5), Logistic(np.zeros(4), 0.0))
+    def unlearned(cls, image: ImageScore) -> "Probe":
+        """One that has seen no study's reference. Before the image counts, a condition's chance
+        runs from 5%, if no sample reports it, to 50%, if all do."""
+        prevalence = np.full(image.weights.shape[1], 0.1)
+        return cls(image, prevalence, Logistic(np.array([3.0, 0.0, 0.0, 2.5]), -3.0))
 
     def features(self, evidence: Evidence) -> Columns:
         seen = self.image.seen(evidence.embeddings)

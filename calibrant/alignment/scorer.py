@@ -10,7 +10,7 @@ import pandas as pd
 from calibrant.alignment.drafts import FAMILIES, PLAIN_CONSENSUS, Drafting
 from calibrant.alignment.evidence import DRAFT_COLUMNS, Evidence, Labelled, Samples, stacked
 from calibrant.alignment.gates import Phrasing
-from calibrant.alignment.image_score import Sight
+from calibrant.alignment.image_score import ImageScore, Sight
 from calibrant.alignment.predictors import (
     UNLEARNED,
     Logistic,
@@ -19,7 +19,7 @@ from calibrant.alignment.predictors import (
     fit_predictor,
     predictor_from_json,
 )
-from calibrant.alignment.probe import COUNTS, NORMAL_IMAGE, Probe
+from calibrant.alignment.probe import COUNTS, MATCH, NORMAL_IMAGE, Probe
 from calibrant.alignment.uncertainty import AGREEMENT, feature_of
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_versioned, write_json
@@ -28,9 +28,17 @@ BLOCK, SAMPLED_BLOCK = 5000, 256  # studies
 # The image score has learned from many more labels than there are verdicts. It bears only this
 # share of the penalty, so that the noise in weaker features doesn't blur its ranking.
 TRUSTED = {NORMAL_IMAGE: 1 / 500}
+# Where only the labelled studies can teach the image score, learning pays much sooner.
+LEARN_IMAGES_FROM = 150
 # Log odds of alignment, fixed beforehand. The image score is a chance, and 4 turns a change in a
 # chance near one half into log odds. Length only orders ties: long texts seldom agree by luck.
-FIXED_WEIGHTS = {AGREEMENT: 1.0, "Aligned with samples": 1.0, "Length": 1e-6, NORMAL_IMAGE: 4.0}
+FIXED_WEIGHTS = {
+    AGREEMENT: 1.0,
+    "Aligned with samples": 1.0,
+    "Length": 1e-6,
+    MATCH: 1.0,
+    NORMAL_IMAGE: 4.0,
+}
 
 
 @dataclass(frozen=True)
@@ -132,13 +140,22 @@ class Scorer:
         )
 
 
+def fewest_to_learn(
+    learn_from: int, families: Collection[str], evidence: Evidence, taught: ImageScore | None
+) -> int:
+    """How many labelled studies it takes to learn a score. No verdict has a say in it."""
+    untaught = (
+        "image" in families and evidence.embeddings.size and evidence.labels.size and not taught
+    )
+    return min(learn_from, LEARN_IMAGES_FROM) if untaught else learn_from
+
+
 def unlearned_score(families: Collection[str], sight: Sight) -> tuple[Inputs, Predictor]:
     """A score that takes no verdicts, so that every labelled study can calibrate."""
-    sees = "image" in families and sight.image.weights.any()
-    columns = [name for name in FIXED_WEIGHTS if name != NORMAL_IMAGE]
-    inputs = Inputs(
-        columns, Probe.of_image(sight.image) if sees else None, [NORMAL_IMAGE] if sees else []
-    )
+    inputs = Inputs([AGREEMENT, "Aligned with samples", "Length"], None, [])
+    if {"conditions", "image"} & set(families) and sight.seen.shape[1]:
+        probe = Probe.unlearned((sight if "image" in families else sight.blind()).image)
+        inputs = Inputs(inputs.columns, probe, [MATCH, NORMAL_IMAGE])
     weights = np.array([FIXED_WEIGHTS[name] for name in inputs.names])
     return inputs, Logistic(weights, -1.0, UNLEARNED)
 

@@ -11,7 +11,7 @@ import pandas as pd
 from calibrant.alignment.evidence import Evidence, Labelled
 from calibrant.alignment.image_score import ImageScore, Sight
 from calibrant.alignment.predictors import PREDICTORS, UNLEARNED, auc
-from calibrant.alignment.scorer import Inputs, tuned_columns, unlearned_score
+from calibrant.alignment.scorer import Inputs, fewest_to_learn, tuned_columns, unlearned_score
 from calibrant.alignment.selector import Selector
 from calibrant.alignment.splits import Shares
 from calibrant.alignment.uncertainty import UNCERTAINTY_FEATURES, feature_of
@@ -62,6 +62,8 @@ def run_study(studies: Labelled, own: Method, design: Design, seed: int) -> pd.D
 
     The run's own method goes by its predictor's name. `score` tells where it was UNLEARNED.
     """
+    fewest = fewest_to_learn(own.learn_from, own.families, studies.evidence, own.taught)
+    own = replace(own, learn_from=fewest)
     rounds = [(size, at) for size in design.sizes(len(studies)) for at in range(design.splits)]
     records = []
     for size, split in progress(rounds, "splits", len(rounds)):

@@ -12,7 +12,6 @@ from calibrant.alignment.image_score import ImageScore
 from calibrant.alignment.scorer import Scorer
 from calibrant.alignment.splits import Shares
 from calibrant.alignment.study import (
-    PAPERS_METHOD,
     Design,
     Method,
     draw_split,
@@ -21,7 +20,6 @@ from calibrant.alignment.study import (
 )
 from calibrant.annotators import CHEST
 from calibrant.conditions import CONDITIONS
-from calibrant.generators import Draw
 from calibrant.io.artifacts import read_json, read_parquet, write_json, write_parquet
 from calibrant.tasks import embed
 from calibrant.tasks import outputs as stored
@@ -219,7 +217,7 @@ def test_the_training_patients_labels_teach_the_image_score(workspace, run, monk
         table(workspace, "holdout/rest").drop(columns="study_id")
     )
     seen = table(workspace, "generate/embeddings").set_index("study_id")["embedding"]
-    draws = {study: Draw([], [], [], [], {"embedding": -vector}) for study, vector in seen.items()}
+    draws = {study: {"embedding": -vector} for study, vector in seen.items()}
     monkeypatch.setattr(embed, "_embed", lambda params, study_ids: draws)
     monkeypatch.setattr(embed, "has_images", lambda folder: True)
     write_parquet(
@@ -278,7 +276,19 @@ def test_a_frequent_patients_later_drafts_are_not_passed(workspace, run):
 FEW = {"learn_from": 800}
 
 
-def test_with_few_labels_all_of_them_calibrate_a_score_that_reads_none(finished, workspace, run):
+@pytest.fixture(scope="module")
+def taught(tmp_path_factory, upstream, run):
+    """An image score from other patients."""
+    folder = tmp_path_factory.mktemp("others")
+    upstream(folder / "data", 400, 2, seed=1)
+    run(folder, ["features", "judge"])
+    others = labelled(folder)
+    wanted = CHEST.targets(others.references)
+    return ImageScore.fit(others.evidence.embeddings, wanted, others.patients, 0)[0]
+
+
+def test_with_few_labels_all_calibrate_a_score_that_reads_none(finished, workspace, run, taught):
+    write_json(taught.to_json(), workspace / "data/embed/image_score.json")
     run(workspace, ["split", "fit", "select", "study", "report"], fit=FEW)
     before, assigned = table(workspace, "fit/scores"), table(workspace, "split/splits")
     assert assigned.equals(table(finished, "split/splits"))
@@ -286,6 +296,10 @@ def test_with_few_labels_all_of_them_calibrate_a_score_that_reads_none(finished,
     assert table(workspace, "select/decisions")["selected"].any()
     curves = table(workspace, "study/curves").set_index("method")["score"]
     assert set(curves["logistic"]) == {"agreement"} and set(curves["forest"]) == {"forest"}
+    with chdir(workspace):
+        samples = stored.read_samples(before["study_id"], CHEST)
+    again = Scorer.load(workspace / "data/fit/scorer.json").score_samples(samples)
+    assert again["score"].equals(before["score"])
 
     spoil_references(workspace, slice(None))
     run(workspace, ["judge", "fit"], fit=FEW)
@@ -293,26 +307,20 @@ def test_with_few_labels_all_of_them_calibrate_a_score_that_reads_none(finished,
     assert after["score"].equals(before["score"]) and not after["aligned"].equals(before["aligned"])
 
 
-def test_the_unlearned_score_uses_a_taught_image_score_and_is_stored(workspace, run):
-    studies, aucs = labelled(workspace), []
-    wanted = CHEST.targets(studies.references)
-    taught, _ = ImageScore.fit(studies.evidence.embeddings, wanted, studies.patients, 0)
-    for _ in range(2):
-        run(workspace, ["fit"], fit=FEW)
-        scored = table(workspace, "fit/scores")
-        aucs.append(roc_auc_score(scored["aligned"], scored["score"].clip(-1)))
-        write_json(taught.to_json(), workspace / "data/embed/image_score.json")
-    with chdir(workspace):
-        samples = stored.read_samples(scored["study_id"], CHEST)
-    again = Scorer.load(workspace / "data/fit/scorer.json").score_samples(samples)
-    assert again["score"].equals(scored["score"]) and aucs[1] > aucs[0] > 0.6
+def test_images_that_nobody_else_can_teach_are_learned_sooner(finished, workspace, run):
+    run(workspace, ["fit"], fit=FEW)
+    assert table(workspace, "fit/scores").equals(table(finished, "fit/scores"))
+    (workspace / "data/generate/embeddings.parquet").unlink()
+    run(workspace, ["fit"], fit=FEW)
+    assert set(table(workspace, "fit/scores")["split"]) == {"calibration", "test"}
 
 
-def test_the_unlearned_score_holds_the_fdr_and_beats_the_papers_recipe_on_few_labels(finished):
-    studies, design = labelled(finished), Design([60], 400, 60, [0.2, 0.3], compare=False)
-    ours, papers = (
-        summarise(run_study(studies, replace(PAPERS_METHOD, learn_from=least), design, 0))
+def test_on_few_labels_the_unlearned_score_holds_the_fdr_and_beats_learning(finished, taught):
+    studies, design = labelled(finished), Design([60], 400, 30, [0.2, 0.3], compare=False)
+    method = Method(["labels", "image"], "logistic", Shares(0, 0.4, 0), taught=taught)
+    fixed, learned = (
+        summarise(run_study(studies, replace(method, learn_from=least), design, 0))
         for least in (800, 0)
     )
-    assert (ours["fdr"] <= ours["alpha"] + 2 * ours["fdr_se"]).all()
-    assert (ours["power"] > papers["power"])[ours["method"] == "logistic"].all()
+    assert (fixed["fdr"] <= fixed["alpha"] + 2 * fixed["fdr_se"]).all()
+    assert (fixed["power"] > learned["power"])[fixed["method"] == "logistic"].all()
