@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from calibrant.cohorts.formats.questions import GROUP, QUESTION, read_groups
 from calibrant.cohorts.patients import PATIENT, patient_keys
 from calibrant.errors import InputError
 from calibrant.io.lots import lots
-from calibrant.io.tables.columns import require_column, texts
+from calibrant.io.tables.columns import find_column, require_column, texts
 from calibrant.io.tables.read import read_table
 
 
@@ -71,6 +72,8 @@ def hold_out(
 
 
 def read_patients(path: str | Path) -> list[str]:
-    """The ids in a table's patient column."""
-    table = read_table(Path(path).expanduser(), PATIENT)
+    """The ids in a table's patient column, or else those of its users or questions."""
+    table = read_table(Path(path).expanduser(), (*GROUP, *QUESTION))
+    if not find_column(table, *PATIENT) and find_column(table, *GROUP, *QUESTION):
+        return read_groups(table).unique().tolist()
     return texts(table, require_column(table, *PATIENT)).unique().tolist()

@@ -13,6 +13,7 @@ from calibrant.cohorts.formats.questions import EXPECTED, Questions, holds_quest
 from calibrant.cohorts.studies import COLUMNS, Cohort
 from calibrant.errors import InputError
 from calibrant.io.fingerprint import fingerprint_named, walk
+from calibrant.io.tables import json_lines
 from calibrant.io.tables.read import SUFFIXES, read_table, table_file
 
 Location = str | os.PathLike[str]
@@ -51,7 +52,10 @@ def question_table(paths: Sequence[Path]) -> pd.DataFrame | None:
     """The cohort's table, if it is one of questions."""
     if len(paths) != 1 or not paths[0].is_file() or not table_file(paths[0]):
         return None
-    table = read_table(paths[0], EXPECTED)
+    try:
+        table = read_table(paths[0], EXPECTED)
+    except InputError:  # As a manifest it has another header, and may yet be read.
+        return None
     return table if holds_questions(table) else None
 
 
@@ -101,4 +105,6 @@ def _in_public_cohort(table: Path) -> bool:
 
 def _tables_in(folders: list[Path]) -> list[Path]:
     files = (file for folder in folders for file in folder.iterdir() if file.name[0] not in ".~")
-    return [file for file in files if file.name.lower().endswith(SUFFIXES) and file.is_file()]
+    tables = [file for file in files if file.name.lower().endswith(SUFFIXES) and file.is_file()]
+    # Beside another table, JSON Lines is more likely a log than the manifest.
+    return [file for file in tables if not file.name.endswith(json_lines.SUFFIXES)] or tables

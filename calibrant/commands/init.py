@@ -35,8 +35,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     telemetry.turn_off()
+    from calibrant.cohorts.formats.questions import REFERENCES
     from calibrant.cohorts.read import index_cohort, question_table
-    from calibrant.generators.table import holds_samples
+    from calibrant.io.tables.columns import find_column
     from calibrant.tasks.settings.file import PARAMS, load_params, read_yaml
     from calibrant.tasks.sources import record_fingerprints, sources
     from calibrant.workspace import create, root, templates
@@ -66,13 +67,9 @@ def run(args: Namespace) -> None:
                 "give a new folder."
             )
         if cohort is not None:
-            settings = read_yaml(PARAMS)["ingest"]
-            if settings["task"] != task:
+            if read_yaml(PARAMS)["ingest"]["task"] != task:
                 raise InputError(f"This workspace's ingest.task is not {task}: give a new folder.")
-            first = settings["cohort"] == "data/demo"
-            create.connect_cohort(
-                args.cohort, first and questions is not None and holds_samples(questions)
-            )
+            create.connect_cohort(args.cohort, questions)
             size = "{:,} questions in {:,} groups" if answers else "{:,} studies of {:,} patients"
             print(f"The cohort has {size.format(len(cohort), cohort['patient_id'].nunique())}.")
         if remote:
@@ -82,6 +79,8 @@ def run(args: Namespace) -> None:
         params = load_params()
         record_fingerprints(params, sources(params))
         create.finish()
+    if questions is not None and (column := find_column(questions, *REFERENCES)):
+        print(f"Its column {column!r} is taken to hold the right answers.")
     if answers and new:
         print(
             "params.yaml states that the model wasn't trained on these questions. If it was, list "

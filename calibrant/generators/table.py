@@ -30,7 +30,8 @@ from calibrant.progress import log
 
 STUDY = ("study", "study_id", "question_id", "qid", "id")
 TEXT = ("text", "sample_text", "draft")  # Never "report": that is the reference.
-SAMPLES, GREEDY = "samples", ("greedy", "draft")  # of a table with a row for each study
+# Of a table with a row for each study:
+SAMPLES, GREEDY = "samples", ("greedy", "draft", "response", "prediction")
 LOG_LIKELIHOOD = ("log_likelihood", "logprob", "log_probability")
 MAX_SAMPLES = 100  # NLI grows with its square
 
@@ -101,7 +102,7 @@ def import_samples(
 def read_samples(table: pd.DataFrame) -> pd.DataFrame:
     """The generator's columns, indexed by row number. Samples keep the table's order, or that of
     its `sample` column. A row with a list of `samples` gives them all, under its one number."""
-    if find_column(table, SAMPLES) and not find_column(table, *TEXT[:2]):
+    if _has_lists(table):
         table = _unfolded(table)
     study, text = require_column(table, *STUDY), require_column(table, *TEXT)
     samples = pd.DataFrame({"study_id": texts(table, study), "text": texts(table, text)})
@@ -120,6 +121,13 @@ def holds_samples(table: pd.DataFrame) -> bool:
     """Whether a table of questions also has a model's answers. Its `text` may be a passage."""
     numbered = find_column(table, "sample") and find_column(table, *TEXT)
     return bool(numbered or find_column(table, SAMPLES, *TEXT[1:]))
+
+
+def _has_lists(table: pd.DataFrame) -> bool:
+    """Beside a column of texts, `samples` may be only their number."""
+    if (column := find_column(table, SAMPLES)) is None:
+        return False
+    return not find_column(table, *TEXT) or any(len(some) > 1 for some in lists(table[:9], column))
 
 
 def _unfolded(table: pd.DataFrame) -> pd.DataFrame:

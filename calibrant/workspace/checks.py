@@ -119,6 +119,8 @@ class Plan:
 
     def _check_cohort_is_obtainable(self, due: set[str]) -> None:
         ingest = self.params.ingest
+        if self.params.answers and ingest.is_demo:
+            raise InputError("There are no questions yet: run `calibrant init . --cohort FILE`.")
         if ingest.is_demo or all(path.exists() for path in ingest.paths):
             return
         self.cohort_unreachable = any(path.is_symlink() for path in ingest.paths)
@@ -197,6 +199,8 @@ def _require_device(params: Params) -> None:
 
 def _require_enough_to_train(params: Params, size: sizing.CohortSize) -> None:
     if params.answers:
+        if not params.generate.samples and not size.has_references:
+            raise InputError("Some questions have no reference: give the cohort `references`.")
         return
     if not params.generate.samples and not size.has_images:
         raise InputError("The cohort has no images. Add them, or give generate.samples.")

@@ -4,12 +4,17 @@ import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
+
+from calibrant.cohorts.formats.questions import prompt_places
 from calibrant.errors import InputError
+from calibrant.generators.table import holds_samples
 from calibrant.io.artifacts import read_json, write_json
 from calibrant.io.atomic import replacing, write_whole
 from calibrant.tasks.graph import GRAPH, RECORD, TEMPLATES
-from calibrant.tasks.settings.file import PARAMS
+from calibrant.tasks.settings.file import PARAMS, read_yaml
 from calibrant.workspace import dvc, group_access, templates
 from calibrant.workspace.history import commit, git
 from calibrant.workspace.params import change_params
@@ -64,7 +69,7 @@ def create(profile: str) -> None:
     templates.install(begun["profile"])
 
 
-def connect_cohort(paths: Sequence[Path], has_samples: bool = False) -> None:
+def connect_cohort(paths: Sequence[Path], questions: pd.DataFrame | None = None) -> None:
     """Through links, so that params.yaml, and with it every hash, is the same on each machine."""
     links = []
     for number, path in enumerate(paths, 1):
@@ -75,8 +80,25 @@ def connect_cohort(paths: Sequence[Path], has_samples: bool = False) -> None:
             name.unlink(missing_ok=True)
             name.symlink_to(path)
         links.append(name.as_posix())
-    samples = {"generate.samples": links[0], "generate.model": None} if has_samples else {}
-    change_params({"ingest.cohort": links[0] if len(links) == 1 else links, **samples})
+    change_params(
+        {"ingest.cohort": links[0] if len(links) == 1 else links}
+        | ({} if questions is None else _generator_for(questions, links[0]))
+    )
+
+
+def _generator_for(questions: pd.DataFrame, link: str) -> dict[str, Any]:
+    """The table's own samples, or else the profile's model, asked by the table's column names.
+
+    A generator that the user has chosen stays.
+    """
+    settings = read_yaml(PARAMS)["generate"]
+    if settings["model"] != read_yaml(TEMPLATES / "answers.yaml")["generate"]["model"]:
+        return {}
+    if holds_samples(questions):
+        return {"generate.samples": link, "generate.model": None}
+    passage, question = prompt_places(questions)
+    prompt = passage + settings["model"]["prompt"].replace("{question}", question)
+    return {"generate.model.prompt": prompt}
 
 
 def connect_remote(url: str) -> None:

@@ -21,6 +21,7 @@ class CohortSize:
     labelled_training: int
     has_images: bool
     rest_patients: list[str]  # each held-out study's; empty for a demo that isn't generated yet
+    has_references: bool = True
 
 
 def measure_cohort(params: Params, due: set[str]) -> CohortSize | None:
@@ -58,6 +59,7 @@ def measure_cohort(params: Params, due: set[str]) -> CohortSize | None:
         labelled_training=int(sides.training["labelled"].sum()),
         has_images=bool(has_images),
         rest_patients=patient_keys(sides.rest["patient_id"]).tolist(),
+        has_references=bool((sides.rest["report"] != "").all()),
     )
 
 

@@ -20,8 +20,8 @@ from calibrant.workspace.history import git
 from calibrant.workspace.params import assign
 
 _LOCK = Path("dvc.lock")
-# Its entries are the user's own, named by them, so no template has a say below it.
-_USERS_OWN = "runs"
+# What stands below these is the user's own choice, so no template has a say there.
+_USERS_OWN = ("runs", "model", "rule")
 
 
 def install(profile: str) -> None:
@@ -126,7 +126,9 @@ def _add_missing(values: Any, template: Mapping[str, Any]) -> list[str]:
             values[key] = default
             added.append(key)
         elif (
-            key != _USERS_OWN and isinstance(default, Mapping) and isinstance(values[key], Mapping)
+            key not in _USERS_OWN
+            and isinstance(default, Mapping)
+            and isinstance(values[key], Mapping)
         ):
             added += [f"{key}.{inner}" for inner in _add_missing(values[key], default)]
     return added

@@ -12,10 +12,11 @@ import pandas as pd
 import pytest
 
 from calibrant.errors import InputError
-from calibrant.io.artifacts import read_parquet
+from calibrant.io.artifacts import read_json, read_parquet, write_json
+from calibrant.tasks.graph import RECORD
 from calibrant.tasks.identity import identities
-from calibrant.tasks.settings.file import load_params
-from calibrant.workspace import templates
+from calibrant.tasks.settings.file import PARAMS, load_params, read_yaml, write_yaml
+from calibrant.workspace import create, templates
 from calibrant.workspace.params import change_params
 
 UPSTREAM = ("ingest", "holdout", "finetune", "labeler", "generate", "label", "embed", "nli")
@@ -106,6 +107,39 @@ def test_no_stage_loads_torch(questions):
 def test_settings_that_do_not_fit_are_refused(questions, changes, message):
     with pytest.raises(InputError, match=message):
         change_params(changes)
+
+
+def test_questions_that_the_model_was_trained_on_are_set_aside(questions):
+    questions["question"][:50].str.lower().to_csv("trained.csv", index=False)
+    change_params({"holdout.trained_patients": "trained.csv"})
+    run("ingest", "holdout")
+    held_out = read_parquet(Path("data/holdout/rest.parquet"))["study_id"]
+    assert sorted(held_out.map(int)) == list(range(50, 400))
+
+
+@pytest.mark.parametrize(
+    ("columns", "generator"),
+    [
+        (["question", "text", "samples"], {"kind": "table"}),
+        (["Query", "passage"], {"prompt": "{passage}\n\nAnswer in a few words. {query}"}),
+    ],
+)
+def test_a_new_workspace_suits_its_table(tmp_path, monkeypatch, columns, generator):
+    monkeypatch.chdir(tmp_path)
+    Path("data").mkdir()
+    templates.install("answers")
+    create.connect_cohort([tmp_path / "q.csv"], pd.DataFrame(columns=columns))
+    assert generator.items() <= load_params().generator_spec.items()
+
+
+def test_an_upgrade_adds_new_settings_but_no_options_to_the_users_generator(questions):
+    change_params({"generate.samples": None, "generate.model": CHAT})
+    values = read_yaml(PARAMS)
+    del values["ingest"]["task"], values["embed"]
+    write_yaml(values, PARAMS)
+    write_json(read_json(RECORD) | {"templates": "older"}, RECORD)
+    templates.upgrade()
+    assert load_params().answers and load_params().generate.model == CHAT
 
 
 def test_ingest_runs_again_for_another_column_but_not_for_other_wording(questions):

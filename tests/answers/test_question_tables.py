@@ -145,7 +145,7 @@ def test_a_prompt_gets_a_passage_but_no_copy_of_the_reference(read):
 def test_a_row_of_samples_has_its_greedy_answer_first(read, tmp_path, with_ids):
     rows = [
         {"question": f"Q{n}?", "answer": "x", "greedy": n, "samples": ["", "b c"], "aligned": n}
-        | {"log_likelihoods": [-1, -2, -3.5]}
+        | {"log_likelihoods": [-1, -2, -3.5], "text": "A passage."}
         | ({"id": n} if with_ids else {})
         for n in (0, 1)
     ]

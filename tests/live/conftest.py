@@ -33,6 +33,7 @@ SMALL = {
     "finetune.decoder": {"width": 32, "layers": 1, "heads": 2, "vocabulary": 500},
     "finetune.epochs": 12,
     "finetune.learning_rate": 0.01,
+    "embed.encoder": None,
     "generate.n_samples": 3,
     "generate.temperature": 1.0,
     "generate.top_k": 50,

@@ -62,6 +62,12 @@ class Questions:
         return assemble(studies.assign(reason=reason), None, None, needs_text=False)
 
 
+def prompt_places(table: pd.DataFrame) -> tuple[str, str]:
+    """How a prompt names this table's passage, if it has one, and its question."""
+    passage = next((f"{{{name}}}\n\n" for name in CONTEXT if find_column(table, name)), "")
+    return passage, next(f"{{{name}}}" for name in QUESTION if find_column(table, name))
+
+
 def holds_questions(table: pd.DataFrame) -> bool:
     """A manifest of X-rays may have a clinical question too."""
     of_x_rays = find_column(table, *IMAGE[:4], "report", "findings", "impression")
@@ -70,10 +76,17 @@ def holds_questions(table: pd.DataFrame) -> bool:
 
 def identify(table: pd.DataFrame) -> pd.DataFrame:
     """Each row's study_id, patient_id and date."""
-    ids, groups = question_ids(table), one_spelling(read_id_column(table, GROUP))
-    own = _asked(table).map(_question_key) if find_column(table, *QUESTION) else ids
-    patients = groups.where(groups != "", own).astype("str")
+    ids, groups = question_ids(table), read_groups(table)
+    patients = groups.where(groups != "", ids)
     return pd.DataFrame({"study_id": ids, "patient_id": patients, "date": read_dates(table)})
+
+
+def read_groups(table: pd.DataFrame) -> pd.Series:
+    """Each row's user, or else what its question shares with its repeats; "" for neither."""
+    users = one_spelling(read_id_column(table, GROUP))
+    if not find_column(table, *QUESTION):
+        return users
+    return users.where(users != "", _asked(table).map(_question_key)).astype("str")
 
 
 def question_ids(table: pd.DataFrame) -> pd.Series:
