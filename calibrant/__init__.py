@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from calibrant.alignment.features import uncertainty_features
-    from calibrant.alignment.selector import select_drafts
+    from calibrant.alignment.selector import Selector, select_drafts
     from calibrant.cohorts.read import read_cohort
     from calibrant.conformal.selection.bh import select
     from calibrant.conformal.selection.certify import certify_threshold
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 __all__ = [
     "PredictionSets",
     "ReportGenerator",
+    "Selector",
     "certify_threshold",
     "read_cohort",
     "select",
@@ -26,6 +27,7 @@ __all__ = [
 _MODULES = {
     "PredictionSets": "conformal.sets.estimator",
     "ReportGenerator": "models.vit_gpt2.generator",
+    "Selector": "alignment.selector",
     "certify_threshold": "conformal.selection.certify",
     "read_cohort": "cohorts.read",
     "select": "conformal.selection.bh",

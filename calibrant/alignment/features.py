@@ -41,7 +41,7 @@ def uncertainty_features(
         likelihoods = _per_study(log_likelihoods, "log_likelihoods", [(len(t),) for t in studies])
 
     parts = []
-    for rows in _equal_sized(studies):
+    for rows in equal_sized(studies):
         draft = np.zeros(len(rows), np.intp)
         tokens = [[words(text) for text in studies[row]] for row in rows]
         columns = lexical_features(tokens, draft, [cutoff])
@@ -93,8 +93,9 @@ def _per_study(values: Any, name: str, shapes: Sequence[tuple[int, ...]]) -> lis
     return arrays
 
 
-def _equal_sized(studies: list[list[str]]) -> Iterable[np.ndarray]:
-    sizes = np.array([len(texts) for texts in studies])
-    for size in np.unique(sizes):
-        rows = np.flatnonzero(sizes == size)
-        yield from np.array_split(rows, -(-len(rows) // BATCH))
+def equal_sized(studies: Sequence[Sequence[str]]) -> Iterable[np.ndarray]:
+    """The places of lists with the same number of texts, a bounded number at a time."""
+    sizes = [len(texts) for texts in studies]
+    for size in set(sizes):
+        rows = np.flatnonzero(np.equal(sizes, size))
+        yield from (rows[at : at + BATCH] for at in range(0, len(rows), BATCH))

@@ -20,7 +20,7 @@ from calibrant.alignment.predictors import (
     predictor_from_json,
 )
 from calibrant.alignment.probe import COUNTS, MATCH, NORMAL_IMAGE, Probe
-from calibrant.alignment.uncertainty import AGREEMENT, feature_of
+from calibrant.alignment.uncertainty import AGREEMENT, LENGTH_WEIGHT, feature_of
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_versioned, write_json
 
@@ -31,11 +31,11 @@ TRUSTED = {NORMAL_IMAGE: 1 / 500}
 # Where only the labelled studies can teach the image score, learning pays much sooner.
 LEARN_IMAGES_FROM = 150
 # Log odds of alignment, fixed beforehand. The image score is a chance, and 4 turns a change in a
-# chance near one half into log odds. Length only orders ties: long texts seldom agree by luck.
+# chance near one half into log odds.
 FIXED_WEIGHTS = {
     AGREEMENT: 1.0,
     "Aligned with samples": 1.0,
-    "Length": 1e-6,
+    "Length": LENGTH_WEIGHT,
     MATCH: 1.0,
     NORMAL_IMAGE: 4.0,
 }

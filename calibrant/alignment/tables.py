@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from calibrant.alignment.forms import LARGEST_FEATURE, Kind
 from calibrant.alignment.selector import Selector
 from calibrant.cohorts.patients import PATIENT as COHORT_PATIENT
 from calibrant.cohorts.patients import patient_keys
@@ -23,6 +24,7 @@ from calibrant.io.tables.columns import (
     table_name,
     texts,
 )
+from calibrant.io.tables.lists import lists
 
 TRAINING = ("training", "train", "tuning", "tune")
 CALIBRATION = ("calibration", "calibrate")
@@ -38,7 +40,7 @@ RESULTS = ("p_value", "selected")
 @dataclass(frozen=True)
 class Roles:
     inputs: Sequence[str]
-    is_score: bool  # or else `inputs` are features
+    kind: Kind
     patient: str | None
     stratum: str | None
 
@@ -50,6 +52,7 @@ class Roles:
         features: Sequence[str] | None = None,
         patient: str | None = None,
         stratum: str | None = None,
+        samples: Sequence[str] | None = None,
     ) -> "Roles":
         """Roles come from names alone: those given, or else the usual ones."""
         if labelled.empty:
@@ -59,23 +62,53 @@ class Roles:
         if features:
             if require_column(labelled, "aligned") in (find_column(labelled, f) for f in features):
                 raise InputError("'aligned' can't be a feature")
-            return cls(features, False, patient, stratum)
+            return cls(features, "features", patient, stratum)
+        if samples:
+            return cls(samples, "samples", patient, stratum)
         if find_column(labelled, "score") or find_column(candidates, "score"):
-            return cls(["score"], True, patient, stratum)
+            return cls(["score"], "scores", patient, stratum)
         raise InputError(
             f"{table_name(labelled)} has no 'score' column. To fit a score, name the columns to "
-            "learn from with --features."
+            "learn from with --features, or those of sampled texts with --samples."
         )
 
-    def values(self, table: pd.DataFrame) -> np.ndarray:
-        """Scores, (n,), or features, (n, k)."""
+    @classmethod
+    def of_saved(
+        cls,
+        selector: Selector,
+        candidates: pd.DataFrame,
+        features: Sequence[str] | None = None,
+        patient: str | None = None,
+        stratum: str | None = None,
+        samples: Sequence[str] | None = None,
+    ) -> "Roles":
+        form = selector.form_
+        patient = patient and require_column(candidates, patient)
+        if (stratum := stratum or find_column(candidates, *STRATUM)) and selector.strata_ is None:
+            raise InputError(f"the selector has no strata, but the column {stratum!r} names some")
+        if selector.strata_ is not None and not stratum:
+            raise InputError("the selector has strata: name their column with --strata")
+        given = {"features": features, "samples": samples}
+        inputs = given.pop(form.kind, ["score"]) or form.names
+        if not inputs:
+            raise InputError(f"the selector takes {form}: name their columns with --{form.kind}")
+        if other := [option for option, columns in given.items() if columns]:
+            raise InputError(f"the selector takes {form}, so --{other[0]} doesn't apply")
+        return cls(inputs, form.kind, patient, stratum)
+
+    def values(self, table: pd.DataFrame) -> np.ndarray | pd.DataFrame | list[list[str]]:
+        """Evidence, as a `Selector` takes it."""
         columns = [require_column(table, name) for name in self.inputs]
+        if self.kind == "samples":
+            return _samples(table, columns)
         values = numbers(table, columns)
-        if self.is_score:
+        if self.kind == "scores":
             return values[:, 0]
         for column, cells in zip(columns, values.T, strict=True):
-            refuse_cells(table, column, np.abs(cells) > 1e38, "the feature is infinite or huge")
-        return values
+            refuse_cells(
+                table, column, np.abs(cells) > LARGEST_FEATURE, "the feature is infinite or huge"
+            )
+        return pd.DataFrame(values, columns=list(self.inputs))
 
     def patients(self, table: pd.DataFrame) -> np.ndarray | None:
         column = find_column(table, *filter(None, [self.patient]), *PATIENT)
@@ -89,27 +122,39 @@ class Roles:
         if self.stratum is None:
             return None
         column = require_column(table, self.stratum)
-        names = texts(table, column).str.normalize("NFKC").str.lower().str.removesuffix(".0")
+        names = _stratum_keys(texts(table, column))
         refuse_cells(table, column, names == "", "the stratum is missing")
         return names.to_numpy()
 
 
-def select_rows(
-    labelled: pd.DataFrame,
-    candidates: pd.DataFrame,
-    columns: Roles,
-    selector: Selector,
-    by_threshold: bool,
-) -> tuple[pd.DataFrame, list[str]]:
-    """The candidates with `p_value` and `selected`, and sentences on what was done."""
-    if taken := find_column(candidates, *RESULTS):
-        raise InputError(f"{table_name(candidates)} already has a column {taken!r}: rename it")
+def _samples(table: pd.DataFrame, columns: Sequence[str]) -> list[list[str]]:
+    """The texts of all these columns. An empty cell is an empty text, so no draft shifts place."""
+    cells = zip(*(lists(table, column) for column in columns), strict=True)
+    return [[text for cell in row for text in cell or [""]] for row in cells]
+
+
+def _stratum_keys(names: pd.Series) -> pd.Series:
+    return names.str.normalize("NFKC").str.strip().str.lower().str.removesuffix(".0")
+
+
+def fit_rows(labelled: pd.DataFrame, columns: Roles, selector: Selector) -> None:
     aligned = flags(labelled, require_column(labelled, "aligned"))
     patients, training = columns.patients(labelled), _training_rows(labelled)
-    known, new = columns.values(labelled), columns.values(candidates)
-    selector.fit(known, aligned, patients, strata=columns.strata(labelled), training=training)
+    strata = columns.strata(labelled)
+    selector.fit(columns.values(labelled), aligned, patients, strata=strata, training=training)
 
-    groups, strata = columns.patients(candidates), columns.strata(candidates)
+
+def select_rows(
+    candidates: pd.DataFrame, columns: Roles, selector: Selector, by_threshold: bool
+) -> tuple[pd.DataFrame, list[str]]:
+    """The candidates with `score`, `p_value` and `selected`, and sentences on what was done."""
+    if taken := find_column(candidates, *RESULTS):
+        raise InputError(f"{table_name(candidates)} already has a column {taken!r}: rename it")
+    new, groups = columns.values(candidates), columns.patients(candidates)
+    if (strata := columns.strata(candidates)) is not None:  # as the selector spells them
+        known = pd.Series(list(selector.thresholds_), dtype=object)
+        spelled = dict(zip(_stratum_keys(known.astype("str")), known, strict=True))
+        strata = np.array([spelled.get(name, name) for name in strata], object)
     selection = selector.select(new, groups, strata=strata)
     notes = list(_notes(selector, columns, selection, groups))
     if by_threshold:
@@ -120,8 +165,15 @@ def select_rows(
         ]
     else:
         passed = selection.selected
-        notes += shortfalls(selection, 1 - selector.training_.mean())
+        notes += shortfalls(
+            selection, selector.n_calibration_ / (selector.n_calibration_ + selector.n_training_)
+        )
     headline = f"{passed.sum():,} of {len(passed):,} passed at alpha {selector.alpha:g}."
+    if columns.kind != "scores":  # A table's own `score` may be one of its features.
+        name = "score"
+        while find_column(candidates, name):
+            name = f"fitted_{name}"
+        candidates = candidates.assign(**{name: selector.score_samples(new)})
     decided = candidates.assign(p_value=selection.p_values, selected=passed.astype(np.int8))
     return decided, [headline, *notes]
 
@@ -146,16 +198,18 @@ def _notes(
     selector: Selector, columns: Roles, selection: Selection, groups: np.ndarray | None
 ) -> Iterator[str]:
     rows, patients = len(selector.patients_), len(np.unique(selector.patients_))
-    who = f"of {patients:,} patients" if columns.patient else "each taken as its own patient"
+    who = f"of {patients:,} patients" if patients < rows else "each taken as its own patient"
     apart = ", with each stratum controlled apart" if columns.stratum else ""
     yield f"Calibrated on {rows:,} rows, {who}{apart}."
-    predictor, taught = selector.predictor_, selector.training_.sum()
+    predictor, taught = selector.predictor_, selector.n_training_
     if predictor and predictor.name == "constant":
         rest = "are all aligned or all misaligned: all scores are equal"
         yield f"The {taught:,} training rows {rest}."
     elif predictor:
         inputs = ", ".join(columns.inputs)
         yield f"Fitted {predictor.name} on {taught:,} other rows, with: {inputs}."
+    elif columns.kind == "samples":
+        yield "The score is the samples' agreement, which takes no rows to learn."
     if trained := selector.were_trained(groups, len(selection.selected)).sum():
         yield f"Candidates not passed because their patient trained: {trained:,}."
     if groups is not None:

@@ -23,6 +23,7 @@ UNCERTAINTY_FEATURES = (
     "Semantic entropy",
 )
 AGREEMENT = "Agreement"  # not the paper's: a score that takes no verdicts
+LENGTH_WEIGHT = 1e-6  # Beside agreement, length only orders ties: long texts seldom agree by luck.
 ENTAILMENT, CONTRADICTION = 0, 2
 
 Columns = dict[str, np.ndarray]

@@ -1,8 +1,12 @@
 """Tell when two ids name one patient, or one study."""
 
+import re
+import unicodedata
+
 import pandas as pd
 
 PATIENT = ("patient_id", "patient", "subject_id", "subject", "mrn", "deid_patient_id")
+_NUMBER = r"^'?p?0*([0-9]+)(?:\.0+)?$"
 
 
 def patient_keys(ids: pd.Series) -> pd.Series:
@@ -12,7 +16,12 @@ def patient_keys(ids: pd.Series) -> pd.Series:
     costs a little power; taking one for two would void the guarantee.
     """
     keys = ids.astype("str").str.normalize("NFKC").str.strip().str.lower()
-    return keys.str.replace(r"^'?p?0*([0-9]+)(?:\.0+)?$", r"\1", regex=True)
+    return keys.str.replace(_NUMBER, r"\1", regex=True)
+
+
+def patient_key(patient: object) -> str:
+    """One of `patient_keys`, without the milliseconds that pandas takes."""
+    return re.sub(_NUMBER, r"\1", unicodedata.normalize("NFKC", str(patient)).strip().lower())
 
 
 def one_spelling(ids: pd.Series) -> pd.Series:

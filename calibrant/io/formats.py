@@ -10,6 +10,7 @@ FORMATS = {
     "logits": 1,
     "release": 3,  # 2 reads images and NLI pairs anew; 3 names its generator
     "scorer": 3,  # 2 has the two-sided criterion; 3 names its annotator and criterion
+    "selector": 1,
     "sets": 2,  # 2 limits each patient's rows
     "store": 1,
 }

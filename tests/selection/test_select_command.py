@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from calibrant import certify_threshold, select
+from calibrant import Selector, certify_threshold, select
 from calibrant.cli import main
 from calibrant.io.tables.read import read_table
 
@@ -170,3 +170,35 @@ def test_bad_input_gets_one_message(command, known, new, options, message):
 
 def test_an_input_is_never_overwritten(command):
     assert "overwrite" in command(KNOWN, NEW, out="known.csv")[1]
+
+
+@pytest.mark.parametrize("options", [[], FEATURES], ids=["scores", "features"])
+def test_a_saved_selector_decides_as_when_it_was_fitted(command, tmp_path, options):
+    known, new = (as_features(table).assign(score=table["score"]) for table in (KNOWN, NEW))
+    saved, out = tmp_path / "selector.json", tmp_path / "again.csv"
+    again = ["select", str(saved), str(tmp_path / "new.csv"), "--out", str(out)]
+    for first, second in [([], ["--bh"]), (["--delta", "0.1"], [])]:
+        table, _ = command(known, new, *options, *first, "--save", str(saved))
+        assert table["selected"].any() and ("fitted_score" in table) == bool(options)
+        assert main([*again, *second]) == 0
+        assert out.read_bytes() == (tmp_path / "out.csv").read_bytes()
+    assert main([*again, "--alpha", "0.2"]) and main([*again, "--samples", "note"])
+
+
+def test_a_selector_saved_in_python_keeps_its_strata_and_trained_patients(tmp_path):
+    table, patients = KNOWN[["score"]], [f"P{at:04}" for at in range(600)]
+    fitted = Selector(0.2).fit(table, KNOWN["aligned"], patients, strata=["North"] * 600)
+    fitted.save(tmp_path / "s.json")
+    table.assign(patient=patients, stratum="north").to_csv(tmp_path / "new.csv", index=False)
+    paths = [str(tmp_path / name) for name in ("s.json", "new.csv", "out.csv")]
+    assert main(["select", *paths[:2], "--out", paths[2]]) == 0
+    expected = fitted.decide(table, patients, strata=["North"] * 600)["passed"]
+    assert pd.read_csv(paths[2])["selected"].tolist() == expected.tolist() and expected.any()
+
+
+def test_lists_of_samples_and_their_scores(command):
+    table = pd.DataFrame({"draft": ["a", "b", ""] * 40, "samples": '["a", "a"]'})
+    known = table.assign(aligned=table["draft"] == "a")
+    decided, said = command(known, table[:3], "--samples", "draft", "samples")
+    assert decided["selected"].tolist() == [1, 0, 0] and "samples' agreement" in said
+    assert decided["score"].astype(float).tolist() == pytest.approx([1, 1 / 6, -np.inf], abs=1e-5)

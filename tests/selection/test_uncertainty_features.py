@@ -164,7 +164,7 @@ def test_own_texts_of_frequent_patients_and_of_those_who_trained():
 
     def passed(new):
         arguments = *labelled, [sure] * len(new), str.__eq__, 0.2, patients
-        return select_drafts(*arguments, candidate_groups=new).selected
+        return select_drafts(*arguments, candidate_groups=new, predictor="logistic").selected
 
     assert passed([77, 77, 77, 78]).tolist() == [True, True, False, True]
     assert passed(range(50)).tolist() == (~half_of_patients(patients, 0)[::2]).tolist()
