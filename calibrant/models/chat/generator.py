@@ -1,5 +1,6 @@
 """Replies to messages, in batches of bounded memory."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,9 +12,9 @@ import transformers
 
 from calibrant.errors import InputError
 from calibrant.models.batching import BatchLimit
+from calibrant.models.chat.cpu import fit_to_cpu
 from calibrant.models.chat.decoding import Decoding
 from calibrant.models.chat.prompting import Encoded, Message, Prompter, by_token, collate
-from calibrant.models.dense import freeze_linears
 from calibrant.models.loading import load_model, quietly
 from calibrant.models.runtime import limit_kernel_caches, pick_device, pick_dtype
 from calibrant.models.sampling.settings import Sampling
@@ -90,11 +91,9 @@ class ChatGenerator:
         self.model.to(self.device)
         vars(self.model.generation_config).update(_PLAIN)
         if self.device.type == "cpu":
-            freeze_linears(self.model)
-        ends = np.hstack(
-            [self.model.generation_config.eos_token_id, prompter.tokenizer.eos_token_id]
-        )
-        self.end_tokens = [int(token) for token in ends if token is not None]
+            fit_to_cpu(self.model)
+        ends = [self.model.generation_config.eos_token_id, prompter.tokenizer.eos_token_id]
+        self.end_tokens = [int(token) for token in np.hstack(ends) if token is not None]
         config = prompter.config.get_text_config(decoder=True)
         self.context = (
             getattr(config, "max_position_embeddings", None) or prompter.tokenizer.model_max_length
@@ -172,8 +171,7 @@ class ChatGenerator:
             and samples <= budget.samples
             and samples * (width + most) * self._token_bytes <= budget.cache_bytes
             and len(batch) * width <= budget.prompt_tokens
-            and len(batch) * sum(shape.numel() for shape in last.image_shapes)
-            <= budget.image_values
+            and len(batch) * sum(map(math.prod, last.image_shapes)) <= budget.image_values
         )
 
     @torch.inference_mode()
@@ -222,6 +220,5 @@ def _cached_values(config: Any) -> int:
     """The keys and values that a token leaves. Windows and recurrent layers keep fewer."""
     heads = getattr(config, "num_attention_heads", 1)
     width = getattr(config, "head_dim", None) or config.hidden_size // heads
-    return (
-        2 * config.num_hidden_layers * (getattr(config, "num_key_value_heads", 0) or heads) * width
-    )
+    cached_heads = getattr(config, "num_key_value_heads", None) or heads
+    return 2 * config.num_hidden_layers * cached_heads * width

@@ -94,12 +94,17 @@ class Prompter:
         return [item for item in (texts[0], {"type": "image"}, texts[1]) if item.get("text", True)]
 
     def _image_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        known = self._templater.image_processor.valid_kwargs.__annotations__
+        images = self._templater.image_processor
+        known = images.valid_kwargs.__annotations__
         if unknown := given.keys() - known.keys():  # transformers would only ignore it
             raise InputError(
                 f"processor has no option {min(unknown)}; it has: {', '.join(sorted(known))}."
             )
-        return {name: value for name, value in NO_TILES.items() if name in known} | dict(given)
+        options = {name: value for name, value in NO_TILES.items() if name in known} | dict(given)
+        if "max_image_size" in known and options.get("do_image_splitting") is False:
+            # Straight to one tile's size, and not by way of the size of many.
+            options.setdefault("size", options.get("max_image_size", images.max_image_size))
+        return options
 
 
 class _Literals:
