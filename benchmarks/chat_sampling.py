@@ -1,6 +1,6 @@
 """The generator `chat` against transformers' `generate` with `num_return_sequences`.
 
-python benchmarks/chat_sampling.py IMAGE... [--precision float32] [--tokens 128]
+python benchmarks/chat_sampling.py IMAGE... [--precision float32] [--tokens 64]
 
 Both get the same processor settings, and every sample runs to the same length. `generate` is
 timed on all images in one call, and on one image a call. The clock is this process's CPU time.
@@ -33,9 +33,9 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-256M-Instruct")
     parser.add_argument("--precision", default="bfloat16", choices=["bfloat16", "float32"])
     parser.add_argument("--samples", type=int, default=10)
-    parser.add_argument("--tokens", type=int, default=128)
+    parser.add_argument("--tokens", type=int, default=64)
     parser.add_argument("--rounds", type=int, default=1)
-    parser.add_argument("--peer-images", type=int, default=2, help="timed one to a call")
+    parser.add_argument("--peer-images", type=int, default=1, help="timed one to a call")
     options = parser.parse_args()
     folder = locate(options.model)
     images = [Image.open(path).convert("L").resize((224, 224)) for path in options.images]

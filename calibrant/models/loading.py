@@ -1,6 +1,7 @@
 """Load a Hugging Face folder whole, where transformers would make up what is missing."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,15 +30,43 @@ def load_tokenizer(folder: Path) -> Any:
         return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
-def load_model(kind: Any, folder: Path, new: tuple[str, ...] = (), **options: Any) -> Any:
-    """`kind.from_pretrained`, in float32 or `dtype`. Only weights named in `new` may be absent."""
+def load_model(
+    kind: Any, folder: Path, new: tuple[str, ...] = (), exact: bool = False, **options: Any
+) -> Any:
+    """`kind.from_pretrained`, in float32 or `dtype`. Only weights named in `new` may be absent.
+
+    With `exact`, the config must also have a place for every layer of the weights.
+    """
+    options = {"ignore_mismatched_sizes": exact} | options  # `require_fit` says more
     with reading(folder):
         model, loaded = kind.from_pretrained(
             folder, output_loading_info=True, trust_remote_code=False, **options
         )
     if missing := [name for name in loaded["missing_keys"] if not any(n in name for n in new)]:
         raise InputError(f"{folder} lacks {len(missing)} of its weights, such as {min(missing)}.")
+    if exact:
+        require_fit(folder, model, loaded)
     return model if "dtype" in options else model.float()
+
+
+def require_fit(folder: Path, model: Any, loaded: dict[str, Any]) -> None:
+    """transformers drops the layers that a config leaves out, and still loads the model."""
+    kinds = {_unnumbered(weight) for weight in model.state_dict()}
+    prefix = f"{model.base_model_prefix}."
+    faults = [
+        f"{weight} is {tuple(found)}, and should be {tuple(expected)}"
+        for weight, found, expected in loaded["mismatched_keys"]
+    ] + [
+        f"it has no layer for {weight}"
+        for weight in loaded["unexpected_keys"]
+        if {_unnumbered(weight), prefix + _unnumbered(weight)} & kinds
+    ]
+    if faults:
+        raise InputError(f"The config.json in {folder} doesn't fit its weights: {min(faults)}.")
+
+
+def _unnumbered(weight: str) -> str:
+    return re.sub(r"\.\d+\.", ".N.", weight)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Load each pretrained model as its stage will, so that a wrong one fails before the run."""
 
-import re
 from pathlib import Path
 
 import transformers
@@ -10,7 +9,7 @@ from calibrant.models.classifier.sources import classifier_from_folder
 from calibrant.models.labeler import folder as labeler_folder
 from calibrant.models.labeler import start as labeler_start
 from calibrant.models.labeler.network import LabelerNetwork, read_checkpoint
-from calibrant.models.loading import quietly
+from calibrant.models.loading import quietly, require_fit
 from calibrant.models.nli import NliModel
 from calibrant.models.sampling.settings import Sampling
 from calibrant.models.vit_gpt2.network import Network
@@ -62,7 +61,6 @@ def _load(params: Params, key: str, folder: Path) -> None:
 
 
 def _require_config_fits(folder: Path) -> None:
-    """transformers drops the layers that a config leaves out, and still loads the model."""
     if not (folder / "config.json").is_file():
         raise InputError(f"{folder} has no config.json, so it is not a Hugging Face model.")
     settings, _ = transformers.PretrainedConfig.get_config_dict(folder)
@@ -70,21 +68,6 @@ def _require_config_fits(folder: Path) -> None:
         return
     name = (settings.get("architectures") or ["AutoModel"])[0]
     model, loaded = getattr(transformers, name, transformers.AutoModel).from_pretrained(
-        folder, ignore_mismatched_sizes=True, output_loading_info=True
+        folder, ignore_mismatched_sizes=True, trust_remote_code=False, output_loading_info=True
     )
-    kinds = {_unnumbered(weight) for weight in model.state_dict()}
-    prefix = f"{model.base_model_prefix}."
-    faults = [
-        f"{weight} is {tuple(found)}, and should be {tuple(expected)}"
-        for weight, found, expected in loaded["mismatched_keys"]
-    ] + [
-        f"it has no layer for {weight}"
-        for weight in loaded["unexpected_keys"]
-        if {_unnumbered(weight), prefix + _unnumbered(weight)} & kinds
-    ]
-    if faults:
-        raise InputError(f"The config.json in {folder} doesn't fit its weights: {min(faults)}.")
-
-
-def _unnumbered(weight: str) -> str:
-    return re.sub(r"\.\d+\.", ".N.", weight)
+    require_fit(folder, model, loaded)

@@ -108,7 +108,7 @@ PROCESSORS = {
     ),
 }
 PLAIN = ("gpt2", "t5")  # without a chat template
-QUESTIONS = ["Why?", "Is the heart large?", "Où est-ce?"]
+QUESTIONS = ["Why?", "Large?", "Où ça?"]
 SAMPLING = Sampling(n_samples=5, max_tokens=12, top_k=4)
 
 
@@ -146,6 +146,7 @@ def saved(tmp_path_factory):
                 model.model.multi_modal_projector.mm_input_projection_weight.data.normal_()
             # Many end tokens, so that samples end at all lengths.
             model.generation_config.eos_token_id = [END, *range(0, 256, 9)]
+            model.generation_config.suppress_tokens = [IMAGE, VIDEO]
             model.save_pretrained(folder)
             reader = PROCESSORS.get(name, lambda tokenizer: tokenizer)(byte_tokenizer())
             if name not in PLAIN:
@@ -247,6 +248,7 @@ def test_samples_follow_the_models_distribution(saved, temperature, top_k):
     folder, message = saved("llama"), messages()[0]
     inputs = as_transformers_reads("llama", folder, message, {})
     logits = hf.AutoModelForCausalLM.from_pretrained(folder)(**inputs).logits[0, -1].detach()
+    logits[[IMAGE, VIDEO]] = -torch.inf
     best, candidates = logits.topk(top_k or len(logits))
     asked = [replace(message, key=bytes([n])) for n in range(4)]
     sampling = Sampling(1000, 1, temperature=temperature, top_k=top_k)
@@ -271,6 +273,13 @@ def test_draws_depend_on_the_seed_and_the_input_alone(saved):
     assert texts([replace(one, pixels=255 - one.pixels) for one in inputs]) != drawn
 
 
+def test_a_batch_does_not_even_change_the_rounding(saved):
+    generator = load(saved("llama"), precision="bfloat16")
+    asked = messages(questions=[*QUESTIONS, "x" * 11, "Is the heart large, or is it not?"])
+    alone = [generator.generate([message], SAMPLING)[0] for message in asked]
+    assert tokens_of(generator.generate(asked, SAMPLING)) == tokens_of(alone)
+
+
 def test_an_input_is_read_once_and_finished_samples_cost_nothing(saved):
     generator, images, shapes = load(saved("idefics3"), True), [], []
     parts = generator.model.model
@@ -288,7 +297,7 @@ def test_an_input_is_read_once_and_finished_samples_cost_nothing(saved):
 def test_a_small_budget_changes_the_batches_and_not_the_draws(saved):
     generator, held = load(saved("llama")), []
     whole = tokens_of(generator.generate(messages(), SAMPLING))
-    generator.budget = replace(generator.budget, cache_bytes=20_000)
+    generator.budget = replace(generator.budget, cache_bytes=15_000)
 
     def note(_, given, out):
         layers = out.cache.layers
@@ -296,7 +305,7 @@ def test_a_small_budget_changes_the_batches_and_not_the_draws(saved):
 
     generator.model.register_forward_hook(note)
     assert tokens_of(generator.generate(messages(), SAMPLING)) == whole
-    assert 10_000 < max(held) <= 20_000
+    assert 7_000 < max(held) <= 15_000
 
 
 @pytest.mark.parametrize("name", ["llama", "gpt2", *PROCESSORS])
@@ -387,6 +396,7 @@ def test_attention_over_many_patches_is_the_usual_one(causal):
         ("llama", {"prompt": "Hello"}, "names no column"),
         ("llama", {"prompt": "{q"}, "unmatched brace"),
         ("llama", {"processor": {"size": 3}}, "has no {image}"),
+        ("llama", {"template": {"tone": 1}}, "no variable tone"),
         ("llama", {"stop": [""]}, "empty text"),
     ],
 )
@@ -439,7 +449,7 @@ def test_a_download_brings_shards_and_templates_and_each_is_hashed(saved, tmp_pa
 
     def download(name, revision, allow_patterns):
         local.mkdir(exist_ok=True)
-        for pattern in np.ravel(allow_patterns):
+        for pattern in np.ravel(allow_patterns).tolist():
             for file in remote.glob(pattern):
                 shutil.copy(file, local)
         return local

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from transformers import RepetitionPenaltyLogitsProcessor
 from transformers.generation.utils import MULTIMODAL_INPUTS_TO_DROP_OUTSIDE_PREFILL
 from transformers.modeling_outputs import BaseModelOutput
 
@@ -39,6 +40,10 @@ class Decoding:
         unfinished = np.arange(count)
         rows = unfinished // samples  # of each unfinished sample
         study = np.arange(studies)  # of each row
+
+        for rule in logits_processor:
+            if isinstance(rule, RepetitionPenaltyLogitsProcessor):
+                rule.prompt_ignore_length = None  # It is by row, and our padding needs no skipping.
 
         def tensor(values: np.ndarray) -> Tensor:
             return torch.as_tensor(values, device=input_ids.device)

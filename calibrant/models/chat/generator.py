@@ -1,7 +1,7 @@
 """Replies to messages, in batches of bounded memory."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -44,6 +44,8 @@ _PLAIN = {
     "use_cache": True,
     "cache_implementation": None,
     "min_length": 0,
+    "encoder_repetition_penalty": None,
+    "encoder_no_repeat_ngram_size": None,
     "forced_eos_token_id": None,  # It would pass a sample that was cut off for a finished one.
 }
 
@@ -65,8 +67,17 @@ class _Request:
     uniforms: np.ndarray  # (samples, max_tokens)
 
     @property
-    def length(self) -> int:
-        return self.encoded["input_ids"].shape[1]
+    def width(self) -> int:
+        """The padded length. Were it the batch's longest, a batch would change the rounding."""
+        length = self.encoded["input_ids"].shape[1]
+        step = max(16, 2 ** (length.bit_length() - 4))
+        return -(-length // step) * step
+
+    @property
+    def layout(self) -> Hashable:
+        """Requests can share a batch if this is equal. Without padding, other kernels run."""
+        padded = self.width > self.encoded["input_ids"].shape[1]
+        return self.width, padded, self.uniforms.shape, *self.image_shapes
 
     @property
     def image_shapes(self) -> list[torch.Size]:
@@ -87,7 +98,9 @@ class ChatGenerator:
         self.prompter, self._greedy_first, self._stop = prompter, greedy_first, stop
         self.device = pick_device(device)
         self.dtype = pick_dtype(self.device, precision)
-        self.model = load_model(_auto_class(prompter), prompter.folder, dtype=self.dtype)
+        self.model = load_model(
+            _auto_class(prompter), prompter.folder, exact=True, dtype=self.dtype
+        )
         self.model.to(self.device)
         vars(self.model.generation_config).update(_PLAIN)
         if self.device.type == "cpu":
@@ -137,49 +150,47 @@ class ChatGenerator:
         return [some or [Reply("", [], 0.0, False)] * sampling.n_samples for some in replies]
 
     def _requests(self, messages: Sequence[Message], sampling: Sampling) -> Iterator[_Request]:
-        """Short ones first, so that little is padded. Images are processed only when due."""
-        for index in np.argsort([sum(map(len, one.parts)) for one in messages], kind="stable"):
-            encoded = self.prompter.encode(messages[index])
+        for index, message in enumerate(messages):
+            encoded = self.prompter.encode(message)
             length = encoded["input_ids"].shape[1]
             if not 0 < length < self.context:
                 continue
             most = min(sampling.max_tokens, self.context - length)
-            uniforms = random_stream(messages[index].key, replace(sampling, max_tokens=most))
+            uniforms = random_stream(message.key, replace(sampling, max_tokens=most))
             if self._greedy_first:
                 uniforms[0] = 0  # which selects the likeliest token
-            fitting = self.budget.cache_bytes // ((length + most) * self._token_bytes)
-            step = max(1, min(fitting, self.budget.samples))
+            whole = _Request(index, encoded, uniforms)
+            step = self._most_samples(whole)
             for start in range(0, sampling.n_samples, step):
-                yield _Request(int(index), encoded, uniforms[start : start + step])
+                yield replace(whole, uniforms=uniforms[start : start + step])
 
     def _batches(self, requests: Iterable[_Request]) -> Iterator[list[_Request]]:
-        batch: list[_Request] = []
+        """Each as soon as it is full, so that few processed images wait in memory."""
+        waiting: dict[Hashable, list[_Request]] = {}
         for request in requests:
-            if batch and not self._fits([*batch, request]):
-                yield batch
-                batch = []
+            batch = waiting.setdefault(request.layout, [])
             batch.append(request)
-        if batch:
-            yield batch
+            if len(batch) >= self._most_requests(request):
+                yield waiting.pop(request.layout)
+        yield from waiting.values()
 
-    def _fits(self, batch: list[_Request]) -> bool:
-        first, last, budget = batch[0], batch[-1], self.budget
-        samples, most = len(batch) * len(last.uniforms), last.uniforms.shape[1]
-        width = max(request.length for request in batch)
-        return (
-            (first.uniforms.shape, first.image_shapes) == (last.uniforms.shape, last.image_shapes)
-            and samples <= budget.samples
-            and samples * (width + most) * self._token_bytes <= budget.cache_bytes
-            and len(batch) * width <= budget.prompt_tokens
-            and len(batch) * sum(map(math.prod, last.image_shapes)) <= budget.image_values
+    def _most_samples(self, request: _Request) -> int:
+        needed = (request.width + request.uniforms.shape[1]) * self._token_bytes
+        return max(1, min(self.budget.cache_bytes // needed, self.budget.samples))
+
+    def _most_requests(self, request: _Request) -> int:
+        return min(
+            self._most_samples(request) // len(request.uniforms),
+            self.budget.prompt_tokens // request.width,
+            self.budget.image_values // max(1, sum(map(math.prod, request.image_shapes))),
         )
 
     @torch.inference_mode()
     def _answer(self, batch: Sequence[_Request], sampling: Sampling) -> list[tuple[int, Reply]]:
-        inputs = transformers.BatchFeature(collate([request.encoded for request in batch]))
+        encoded = collate([request.encoded for request in batch], batch[0].width)
         uniforms = np.stack([request.uniforms for request in batch])
         draws = self.model.generate(
-            **inputs.to(self.device, self.dtype),
+            **transformers.BatchFeature(encoded).to(self.device, self.dtype),
             max_new_tokens=uniforms.shape[2],
             custom_generate=Decoding(uniforms, sampling, self._ended),
         )

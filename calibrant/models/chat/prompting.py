@@ -20,8 +20,10 @@ Encoded = dict[str, Tensor]  # a batch of one
 
 # Stored images are small, and these would enlarge them and cut them into many tiles.
 NO_TILES = {"do_image_splitting": False, "crop_to_patches": False}
-# A draft is the answer alone. Some templates also write today's date, which would change it.
-TEMPLATE = {"enable_thinking": False, "strftime_now": date(2025, 1, 1).strftime}
+VARIABLES = {"enable_thinking": False}  # A draft is the answer alone.
+# Some templates write the date, and a released model's drafts would then change overnight.
+TODAY = date(2025, 1, 1)
+_CLOCK = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 _MARK = "\ue000"  # from Unicode's private area
 
 
@@ -57,15 +59,15 @@ class Prompter:
             needs = "{image}" if sees else "system" if system else "template"
             raise InputError(f"{folder} has no chat template, which {needs} needs.")
         self.options = self._image_options(processor or {}) if sees else {}
-        self._variables = TEMPLATE | dict(template or {})
+        self._template = self._template_options(template or {})
         self._literals = _Literals(self.tokenizer)
 
     def encode(self, message: Message) -> Encoded:
         parts = [self._literals.hide(part) for part in message.parts]
         text, adds = parts[0], True
-        if self._templater.chat_template:
+        if self._template:
             text = self._templater.apply_chat_template(
-                self._chat(parts), tokenize=False, add_generation_prompt=True, **self._variables
+                self._chat(parts), tokenize=False, add_generation_prompt=True, **self._template
             )
             # As in transformers, a processor adds the first token if the template has not.
             first = self.tokenizer.bos_token
@@ -92,6 +94,16 @@ class Prompter:
         if len(texts) == 1:
             return texts
         return [item for item in (texts[0], {"type": "image"}, texts[1]) if item.get("text", True)]
+
+    def _template_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        if not (source := self._templater.chat_template):
+            return {}
+        source = source["default"] if isinstance(source, dict) else source
+        if unknown := [name for name in given if name not in source]:
+            raise InputError(f"The chat template in {self.folder} has no variable {unknown[0]}.")
+        dated = _CLOCK.sub(lambda call: repr(TODAY.strftime(call[2])), source)
+        variables = {name: value for name, value in VARIABLES.items() if name in source}
+        return variables | dict(given) | {"chat_template": dated}
 
     def _image_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         images = self._templater.image_processor
@@ -159,9 +171,8 @@ def by_token(encoded: Encoded) -> list[str]:
     return [name for name in encoded if name == "attention_mask" or name.endswith(endings)]
 
 
-def collate(batch: Sequence[Encoded]) -> Encoded:
+def collate(batch: Sequence[Encoded], width: int) -> Encoded:
     """One batch, padded on the left. The images must have one shape."""
-    width = max(one["input_ids"].shape[1] for one in batch)
 
     def padded(name: str, values: Tensor) -> Tensor:
         # The prompt's own last token is no image's, and adds nothing to a repetition penalty.
