@@ -39,7 +39,7 @@ def run(params: Params, name: str) -> None:
 
     later = 0 if test.groups is None else int(sets.over_limit(test.groups).sum())
     context: dict[str, Any] = {"settings": sets.get_params(), "grouped": sample.groups is not None}
-    context |= {"most_studies": sets.most_studies_, "over_limit": later}
+    context |= {"most_studies": sets.most_studies_, "over_limit": later, "reason": sets.reason_}
     write_json(tested | context | read_json(source / "images.json"), out / "tested.json")
     write_parquet(trials, out / "trials.parquet")
     write_metrics(tested | as_metrics(trials), Path(f"data/metrics/evaluate_{name}.json"))

@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> None:
         f"average. At least {100 * (1 - fitted.alpha):g}% are expected to hold the true class, if "
         f"the new rows are like the calibration rows.\n{fitted.score_.upper()} at temperature "
         f"{fitted.temperature_:.3g}; {fitted.n_tuning_:,} rows tuned, {fitted.n_calibration_:,} "
-        "calibrated."
+        f"calibrated. {fitted.reason_}"
     )
 
 

@@ -101,6 +101,8 @@ def _introduce(page: Page, tested: Tested, trials: pd.DataFrame) -> None:
     table = table.join(fitted[["accuracy", "coverage", "size", "class_gap"]])
     table = table.rename(columns=lambda name: name.replace("_", " ").capitalize())
     page.table(table, "The sets in data/calibrate, on their own test rows.")
+    for name, run in tested.items():
+        page.text(f"{name} uses {_score_name(run['score'])}. {run['reason']}")
     _table(page, trials, "chosen", "The same settings, over random splits.")
     page.text(
         f"Figures are means over {trials['trial'].nunique()} splits, with the standard deviation "

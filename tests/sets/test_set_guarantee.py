@@ -34,7 +34,7 @@ def test_coverage_with_50_rows_follows_its_law(generate, score, allow_empty):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"score": "raps"}, {"scaling": "vector"}, {"scaling": "entropy"}]
+    "options", [{"score": "lac"}, {"score": "raps"}, {"scaling": "vector"}, {"scaling": "entropy"}]
 )
 def test_coverage_holds_after_tuning_on_few_rows(generate, options):
     found = coverages(lambda seed: generate(NEW + 50, seed=seed), 100, **options)
@@ -76,14 +76,16 @@ def test_tuning_takes_whole_patients():
     assert not set(patients[rows]) & set(np.delete(patients, rows))
 
 
-@pytest.mark.parametrize("scaling", ["confts", "vector", "temperature"])
-def test_calibration_rows_never_reach_tuning(generate, scaling):
+@pytest.mark.parametrize(
+    "options", [{"score": "aps"}, {"scaling": "vector"}, {"scaling": "temperature"}]
+)
+def test_calibration_rows_never_reach_tuning(generate, options):
     logits, labels = generate(400)
     rows = tuning_rows(labels, None, 0.1, False, np.random.default_rng([0, 1]))
     others, other_labels = generate(400, seed=1)
     others[rows], other_labels[rows] = logits[rows], labels[rows]
-    first = PredictionSets(scaling=scaling).fit(logits, labels)
-    second = PredictionSets(scaling=scaling).fit(others, other_labels)
+    first = PredictionSets(**options).fit(logits, labels)
+    second = PredictionSets(**options).fit(others, other_labels)
     assert (first.n_tuning_, first.n_calibration_) == (121, 279)
     assert first.rule_.score == second.rule_.score
     np.testing.assert_array_equal(first.rule_.transform.biases, second.rule_.transform.biases)

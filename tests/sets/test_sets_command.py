@@ -140,3 +140,9 @@ def test_a_patient_is_one_group_however_spelled(files, column, tmp_path):
     groups = read_labelled(tmp_path / "known.csv").groups
     assert len(set(groups)) == 100
     np.testing.assert_array_equal(groups[:100], groups[100:])
+
+
+def test_the_command_says_which_method_is_in_use_and_why(files, capsys):
+    assert sets("known.npz", "new.npz", "--alpha", "0.05", "--out", "out.npz") == 0
+    said = capsys.readouterr().out
+    assert "LAC at temperature 1; 0 rows tuned, 200 calibrated. The rows are too few" in said

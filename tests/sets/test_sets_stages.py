@@ -97,6 +97,8 @@ def test_artifacts_repeat_to_the_byte_and_hold_no_id(flow):
 
 def test_the_report_renders(flow, open_page):
     page = open_page(flow[0] / "data/report/sets.html")
+    tested = json.loads((flow[0] / "data/evaluate/digits/tested.json").read_text())
+    assert tested["reason"] in page.locator("body").inner_text()
     opening = page.locator(".summary").inner_text()
     for line in (flow[0] / "data/report/sets.txt").read_text().splitlines():
         assert line in opening

@@ -179,6 +179,9 @@ class Rows:
     labels: np.ndarray | None = None  # of the whole matrix
     chosen: np.ndarray | None = None
 
+    def __len__(self) -> int:
+        return len(self.matrix if self.chosen is None else self.chosen)
+
     def map(self, work: Callable[[Block], Result]) -> list[Result]:
         """`work` on each block, in order. NumPy frees the GIL, so threads share the blocks."""
         size = max(1, min(_BLOCK_ROWS, _BLOCK_VALUES // self.matrix.shape[1]))
@@ -187,7 +190,7 @@ class Rows:
             rows = slice(start, start + size)
             return work(Block(self, rows if self.chosen is None else self.chosen[rows]))
 
-        starts = range(0, len(self.matrix if self.chosen is None else self.chosen), size)
+        starts = range(0, len(self), size)
         _keep_freed_memory()
         if len(starts) < 2 or (threads := _threads()) < 2:
             return [run(start) for start in starts]

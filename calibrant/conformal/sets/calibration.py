@@ -38,6 +38,11 @@ def threshold_rank(n: int, alpha: float, groups: np.ndarray | None = None) -> in
     return math.ceil((n + weight) * (1 - exact(alpha)))
 
 
+def expected_misses(n: int, alpha: float, groups: np.ndarray | None) -> float:
+    """How many of n rows lie beyond the threshold, if a patient's rows count as one."""
+    return float(n * exact(alpha) / (1 if groups is None else patient_weight(groups)))
+
+
 def check_enough_rows(n_rows: int, alpha: float, groups: np.ndarray | None) -> None:
     needed = rows_needed(alpha)
     if n_rows < needed:

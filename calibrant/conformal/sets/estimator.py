@@ -13,12 +13,13 @@ import numpy as np
 
 from calibrant.conformal.inputs import as_column, check_between, sorted_patients
 from calibrant.conformal.patients import earlier_studies
-from calibrant.conformal.sets import blocks, calibration
+from calibrant.conformal.sets import blocks, calibration, evidence
 from calibrant.conformal.sets import classes as naming
 from calibrant.conformal.sets.blocks import Rows, Transform
 from calibrant.conformal.sets.calibration import Rule
+from calibrant.conformal.sets.reasons import reason
 from calibrant.conformal.sets.scores import PENALTIES, TEMPERATURE_LIMITS, Score
-from calibrant.conformal.sets.tuning import SCALINGS, tune, tuning_rows
+from calibrant.conformal.sets.tuning import SCALINGS, spare_share, tune, tuning_rows
 from calibrant.errors import InputError
 from calibrant.io.atomic import write_whole
 from calibrant.io.formats import FORMATS, check_format
@@ -40,6 +41,7 @@ class PredictionSets:
     Args:
         alpha: The share of sets that may miss.
         score: "aps", "raps", "saps" or "lac"; or "auto", for whichever gives the smallest sets.
+            With "confts", auto keeps untuned LAC unless another choice is clearly smaller.
         scaling: "confts" finds the temperature with the smallest sets. "temperature", "platt",
             "vector" and "entropy" fit the likelihood. None leaves the logits as they are.
         temperature: A fixed temperature. Nothing is then tuned, and "auto" means "lac".
@@ -53,6 +55,7 @@ class PredictionSets:
     Attributes:
         classes_: (classes,) the name, or else the number, of each column.
         score_, temperature_: What is in use, after tuning.
+        reason_: Why those are in use, as a sentence.
         n_tuning_, n_calibration_: How the rows were divided.
         rare_classes_: The classes too rare for a class-conditional threshold.
         most_studies_: How many rows of one patient count; None if fitted without `groups`.
@@ -73,7 +76,7 @@ class PredictionSets:
     def fit(
         self, logits: Any, labels: Any, groups: Any = None, classes: Sequence[Any] | None = None
     ) -> Self:
-        """Tune on about 30% of the rows (fewer of a large set), and calibrate on the rest.
+        """Tune on up to about 30% of the rows, and calibrate on the rest.
 
         Args:
             logits: (rows, classes) logits or probabilities: an array, tensor or table.
@@ -226,12 +229,17 @@ class PredictionSets:
             if self.score in ("auto", name)
         ]
         tuning = np.empty(0, dtype=np.intp)
+        by_default = (self.score, self.scaling) == ("auto", "confts")
         if self.temperature is None and (self.scaling is not None or self.score == "auto"):
             rng = np.random.default_rng([transform.seed, 1])
-            tuning = tuning_rows(labels, groups, self.alpha, self.class_conditional, rng)
+            share = spare_share(len(labels), groups, self.alpha) if by_default else 1
+            tuning = tuning_rows(labels, groups, self.alpha, self.class_conditional, rng, share)
         if not len(tuning):
             return tuning, transform, scores[0]
         rows = Rows(matrix, transform, labels, tuning)
+        if by_default:
+            patients = None if groups is None else groups[tuning]
+            return tuning, transform, evidence.tune(scores, rows, patients, self.alpha)
         return tuning, *tune(scores, rows, self.scaling, self.alpha, self.entropy_weight)
 
     def _calibrate(
@@ -285,6 +293,7 @@ class PredictionSets:
         self.rule_, self._record, self.most_studies_ = rule, record, record["most_studies"]
         self.score_, self.temperature_ = rule.score.name, rule.score.temperature
         self.n_tuning_, self.n_calibration_ = record["rows"]
+        self.reason_ = reason(record["params"], rule.score, self.n_tuning_)
         self.classes_, self.n_features_in_ = np.array(record["classes"]), len(record["classes"])
         self.rare_classes_ = self.classes_[record["rare_classes"]]
         return self

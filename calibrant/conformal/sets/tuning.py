@@ -7,7 +7,7 @@ import numpy as np
 
 from calibrant.conformal.sets import confts
 from calibrant.conformal.sets.blocks import MAX_GAP, Block, Rows, Transform, softmax_weights
-from calibrant.conformal.sets.calibration import exact, rows_needed, threshold_rank
+from calibrant.conformal.sets.calibration import exact, expected_misses, rows_needed, threshold_rank
 from calibrant.conformal.sets.sample import draw_rows
 from calibrant.conformal.sets.scores import TEMPERATURE_LIMITS, Score
 
@@ -16,9 +16,20 @@ SCALINGS = ("confts", "temperature", "platt", "vector", "entropy", None)
 _TUNING_SHARE, _FEWEST_TUNING_ROWS = 0.3, 10
 # Tuning gains nothing more once about this many of its rows lie beyond the threshold.
 _ENOUGH_MISSES = 200
+# The threshold's noise swells the mean set by about c / misses, where misses = rows * alpha, and c
+# is 3 for sets that grow as 1 / alpha^2. A share of misses / (misses + 200) thus costs c / 200.
+_MISSES_AT_HALF = 200
+# With fewer misses in all, that share doesn't hold one.
+_FEWEST_MISSES = 15
 # Normal priors hold vector scaling near temperature scaling: a class that the rows lack would
 # otherwise have its bias run off to minus infinity.
 _LOG_WEIGHT_SD, _BIAS_SD = 0.1, 0.5
+
+
+def spare_share(n_rows: int, groups: np.ndarray | None, alpha: float) -> float:
+    """The share of rows that calibration can lose while its sets grow by about 1.5% at most."""
+    misses = expected_misses(n_rows, alpha, groups)
+    return misses / (misses + _MISSES_AT_HALF) if misses >= _FEWEST_MISSES else 0
 
 
 def tuning_rows(
@@ -27,10 +38,13 @@ def tuning_rows(
     alpha: float,
     spare_scarce_classes: bool,
     rng: np.random.Generator,
+    largest_share: float = 1,
 ) -> np.ndarray:
     """The rows to tune on, chosen blind to the logits; none, if calibration can't spare enough."""
     n_rows = len(labels)
-    wanted = min(n_rows * _TUNING_SHARE, _ENOUGH_MISSES / alpha)
+    wanted = min(n_rows * min(_TUNING_SHARE, largest_share), _ENOUGH_MISSES / alpha)
+    if not wanted:
+        return np.empty(0, dtype=np.intp)
     # The threshold's rank is rounded up, and so over-covers, unless (n + 1) * alpha is whole.
     misses = max(1, round((n_rows - wanted + 1) * alpha))
     calibrating = math.ceil(misses / exact(alpha)) - 1
