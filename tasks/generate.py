@@ -12,13 +12,13 @@ import pyarrow as pa
 from calibrant import kinds
 from calibrant.alignment.embedding import Embedding
 from calibrant.cohorts.store import has_images, open_images
-from calibrant.generators import Draw, Drawing, Input
+from calibrant.generators import Draw, Drawing, Input, Served
 from calibrant.generators.table import import_samples, refuse_copied_references
 from calibrant.io.artifacts import parquet_writer, read_parquet, write_metrics
 from calibrant.models.hub import locate
 from calibrant.models.sampling.settings import Sampling
 from calibrant.prompts import FIELD
-from calibrant.tasks.networks import hardware, study_runner
+from calibrant.tasks.networks import STORE, hardware, study_runner
 from calibrant.tasks.settings import Params
 
 Vectors = dict[str, np.ndarray]
@@ -26,6 +26,7 @@ Vectors = dict[str, np.ndarray]
 INGESTED, REST = Path("data/ingest"), Path("data/holdout/rest.parquet")
 FOLDER = Path("data/generate")
 EMBEDDINGS = FOLDER / "embeddings.parquet"
+SIGNATURE = FOLDER / "signature.json"  # of a model that runs elsewhere
 SAMPLES = pa.schema(
     {
         "study_id": pa.string(),
@@ -52,7 +53,10 @@ def run(params: Params) -> None:
     else:
         job = drawing(params, Sampling(**params.sampling))
         with open_inputs(params, job, REST, INGESTED, study_ids) as inputs:
-            draws = job.draws(inputs, study_runner(params, "generate"))
+            if isinstance(job.generator, Served):
+                draws = job.generator.resume(job.sampling, inputs, STORE / "generate", SIGNATURE)
+            else:
+                draws = job.draws(inputs, study_runner(params, "generate"))
             metrics = {
                 **write_draws(zip(study_ids, draws, strict=True)),
                 "precision": job.precision,

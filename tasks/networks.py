@@ -7,6 +7,7 @@ from calibrant.shards.ray import LOCAL
 from calibrant.shards.run import resuming
 from calibrant.tasks.settings import Params
 
+STORE = Path("data/.store")
 _STUDIES_IN_A_SHARD = 256
 # Texts of one length share a batch, so a GPU needs many more of them to fill its batches.
 _TEXTS_IN_A_SHARD = {"cpu": 1024, "cuda": 16384}
@@ -21,7 +22,7 @@ def hardware(params: Params) -> tuple[str, str]:
 
 
 def study_runner(params: Params, stage: str) -> Runner:
-    return resuming(Path("data/.store", stage), _STUDIES_IN_A_SHARD, params.compute.ray)
+    return resuming(STORE / stage, _STUDIES_IN_A_SHARD, params.compute.ray)
 
 
 def text_runner(params: Params, stage: str) -> Runner:
@@ -30,4 +31,4 @@ def text_runner(params: Params, stage: str) -> Runner:
     device, ray = params.compute.device, params.compute.ray
     # A cluster may well have GPUs where this machine has none.
     workers = "cuda" if ray not in (None, LOCAL) and device != "cpu" else pick_device(device).type
-    return resuming(Path("data/.store", stage), _TEXTS_IN_A_SHARD[workers], ray)
+    return resuming(STORE / stage, _TEXTS_IN_A_SHARD[workers], ray)

@@ -5,7 +5,8 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from itertools import chain
-from typing import Literal, Protocol
+from pathlib import Path
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -68,6 +69,25 @@ class Generator(Protocol):
         """What tells this model from another with the same options: a hash of its weights."""
 
     def load(self, sampling: Sampling, device: str, precision: str) -> Sampler: ...
+
+
+@runtime_checkable
+class Served(Protocol):
+    """A generator whose model runs elsewhere, and so can change while its options stay the same."""
+
+    def signature(self) -> dict[str, Any]:
+        """JSON values that tell this model from others, found without any patient's data."""
+
+    def changed(self, signature: dict[str, Any]) -> str:
+        """Why the model is no longer the signature's, or "" if it is."""
+
+    def require_answer(self, patiently: bool) -> None:
+        """Raise unless it answers a made-up study. `patiently` sits out a short outage."""
+
+    def resume(
+        self, sampling: Sampling, inputs: Callable[[], Iterable[Input]], store: Path, record: Path
+    ) -> Iterator[Draw]:
+        """Draw from one model, keeping each reply in `store`, and its signature in `record`."""
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Compute what the store lacks, shard by shard."""
 
 import math
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Protocol
@@ -10,7 +10,7 @@ from calibrant.io.hashes import content_key
 from calibrant.progress import log, progress
 from calibrant.shards.job import Job, Runner, Shard
 from calibrant.shards.ray import run_on_ray
-from calibrant.shards.store import open_store
+from calibrant.shards.store import Store, open_store
 
 
 class Items(Protocol):
@@ -45,10 +45,7 @@ def compute(
     """
     identity = job.identity()
     with open_store(store) as stored:
-        stored.request(content_key(identity, key) for key in keys)
-        total, distinct, missing = stored.counts()
-        log.info("%s: %d items, %d distinct, %d to compute", store.name, total, distinct, missing)
-        if missing:
+        if missing := _request(stored, identity, keys, store.name):
             shards = ((shard, [items[i] for i in shard]) for shard in stored.missing(shard_size))
             count = math.ceil(missing / shard_size)
             finished = (
@@ -60,11 +57,45 @@ def compute(
         yield from stored.results()
 
 
+def compute_as_answered(
+    identity: str,
+    answer: Callable[[Iterator[tuple[int, Any]]], Generator[Shard, None, None]],
+    items: Items,
+    keys: Iterable[str | bytes],
+    store: Path,
+) -> Generator[bytes, None, None]:
+    """As `compute`, for items that finish in any order, and are each saved as soon as they do.
+
+    `answer` takes the missing items with their positions, and yields positions and results.
+    """
+    with open_store(store) as stored:
+
+        def saved() -> Iterator[int]:
+            wanted = ((at, items[at]) for shard in stored.missing(1024) for at in shard)
+            with closing(answer(wanted)) as finished:
+                for positions, results in finished:
+                    stored.save(positions, results)
+                    yield from positions
+
+        if missing := _request(stored, identity, keys, store.name):
+            for _ in progress(saved(), f"{store.name} items", missing):
+                pass
+        yield from stored.results()
+
+
 def resuming(store: Path, shard_size: int, ray: str | None = None) -> Runner:
     """A runner for a whole cohort, in flat memory."""
     return lambda job, items, key: compute(
         job, Stream(items()), map(key, items()), store, shard_size, ray
     )
+
+
+def _request(stored: Store, identity: str, keys: Iterable[str | bytes], name: str) -> int:
+    """Returns how many results are missing."""
+    stored.request(content_key(identity, key) for key in keys)
+    total, distinct, missing = stored.counts()
+    log.info("%s: %d items, %d distinct, %d to compute", name, total, distinct, missing)
+    return missing
 
 
 def _run_here(job: Job, shards: Iterable[Shard]) -> Generator[Shard, None, None]:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+from calibrant import kinds
 from calibrant.errors import InputError, TransientError, is_transient
 from calibrant.models import hub
 from calibrant.progress import log
@@ -100,6 +101,8 @@ class Plan:
             _require_usable_models(self.params, given, download)
         if self.runs_network(stage.name):
             _require_device(self.params)
+        if stage.name == "generate" and self.params.generate.model:
+            _require_answer(self.params.generate.model, patiently=self._writes)
 
     def _check_size(self, flow: str, due: set[str]) -> None:
         needed = sizing.LEAST_DISK if due else 0
@@ -177,6 +180,13 @@ def _require_usable_models(params: Params, given: Sources, download: bool) -> No
             from calibrant.workspace.pretrained import require_usable
 
             require_usable(params, key, folder)
+
+
+def _require_answer(spec: kinds.Spec, patiently: bool) -> None:
+    from calibrant.generators import Served
+
+    if isinstance(generator := kinds.build("calibrant.generators", spec), Served):
+        generator.require_answer(patiently)
 
 
 def _refuse_inputs_among_outputs(params: Params, stages: list[PlannedStage]) -> None:

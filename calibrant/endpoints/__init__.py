@@ -1,0 +1,1 @@
+"""What the generator `endpoint` runs on: the client, sampling, and signatures of a model."""
