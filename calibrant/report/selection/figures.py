@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from calibrant.alignment.predictors import PREDICTORS
-from calibrant.alignment.study import BASELINE, NORMAL_DRAFT, THRESHOLD
+from calibrant.alignment.study import BASELINE, NORMAL_DRAFT, PAPER, THRESHOLD
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 LEGEND: dict[str, Any] = {"frameon": False, "fontsize": 9}
@@ -35,11 +35,14 @@ def fdr_and_power(lines: Mapping[str, pd.DataFrame], alpha: float) -> Figure:
     return figure
 
 
+def single_features(curves: pd.DataFrame, predictor: str) -> pd.DataFrame:
+    others = [*PREDICTORS, predictor, BASELINE, NORMAL_DRAFT, PAPER, THRESHOLD]
+    return curves[~curves["method"].isin(others)]
+
+
 def each_feature(curves: pd.DataFrame, predictor: str) -> Figure:
-    """A small panel for each feature alone, with the fitted predictor's power behind it."""
-    alone = curves[
-        ~curves["method"].isin([*PREDICTORS, predictor, BASELINE, NORMAL_DRAFT, THRESHOLD])
-    ]
+    """A small panel for each feature alone, with the power of the run's score behind it."""
+    alone = single_features(curves, predictor)
     fitted = curves[curves["method"] == predictor].sort_values("alpha")
     panels = alone.groupby("method", sort=False)
     rows = -(-len(panels) // 5)
@@ -51,7 +54,9 @@ def each_feature(curves: pd.DataFrame, predictor: str) -> Figure:
         axes = figure.add_subplot(rows, 5, at)
         ends = [0, line["alpha"].max()]
         axes.plot(ends, ends, "k--", linewidth=0.6, label="alpha")
-        axes.plot(fitted["alpha"], fitted["power"], color="#b9c3cf", label="power, all features")
+        axes.plot(
+            fitted["alpha"], fitted["power"], color="#b9c3cf", label="power, this run's score"
+        )
         for measure, colour in zip(("power", "fdr"), COLOURS, strict=False):
             mean, spread = line[measure], line[f"{measure}_sd"]
             axes.plot(line["alpha"], mean, color=colour, label=TITLES[measure].lower())

@@ -5,8 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from calibrant.alignment.predictors import PREDICTORS
-from calibrant.alignment.study import BASELINE, NORMAL_DRAFT, THRESHOLD
+from calibrant.alignment.predictors import PREDICTORS, UNLEARNED
+from calibrant.alignment.study import BASELINE, NORMAL_DRAFT, PAPER, THRESHOLD
 from calibrant.report.page import Page
 from calibrant.report.selection import figures as selection_figures
 from calibrant.report.selection import quality as draft_quality
@@ -37,22 +37,27 @@ def _curves(page: Page, results: Results) -> None:
         "patient-level splits, bands are one standard deviation, and this run's alpha is dotted."
     )
     own = results.curves[results.curves["method"] == results.predictor]
-    by_size = {f"{size:,} labelled": line for size, line in own.groupby("labelled")}
+    by_size = {
+        f"{line['labelled'].iloc[0]:,} labelled ({_score(line)})": line
+        for _, line in own.groupby("labelled")
+    }
+    unlearned = f" The score called {UNLEARNED} is fixed beforehand, so that all of them calibrate."
     page.figure(
         selection_figures.fdr_and_power(by_size, results.alpha),
-        f"By the number of labelled studies, with this run's predictor ({results.predictor}).",
+        f"By the number of labelled studies.{unlearned * any(own['score'] == UNLEARNED)}",
     )
     largest = results.largest_curves
     size = f"with {largest['labelled'].iloc[0]:,} labelled studies"
     methods = dict(iter(largest.groupby("method", sort=False)))
-    lines = {name: methods[name] for name in (*PREDICTORS, BASELINE) if name in methods}
+    compared = (results.predictor, *PREDICTORS, PAPER, BASELINE)
+    lines = {_score(methods[name]): methods[name] for name in compared if name in methods}
     baseline = (
         " The likelihood threshold passes a draft if the model's own probability per token is at "
         "least one minus alpha, and has no guarantee."
     )
     page.figure(
         selection_figures.fdr_and_power(lines, results.alpha),
-        f"By predictor, {size}.{baseline if BASELINE in lines else ''}",
+        f"By score, {size}.{baseline if BASELINE in lines else ''}",
     )
     fixed = "" if results.answers else " The fixed normal draft is scored by the image alone."
     page.table(
@@ -60,10 +65,15 @@ def _curves(page: Page, results: Results) -> None:
         f"Per 100 studies, {size}.{fixed} The certified threshold is how a release decides this "
         "run's drafts.",
     )
-    page.figure(
-        selection_figures.each_feature(largest, results.predictor),
-        f"Each feature alone as the score, against alpha, {size}.",
-    )
+    if len(selection_figures.single_features(largest, results.predictor)):
+        page.figure(
+            selection_figures.each_feature(largest, results.predictor),
+            f"Each feature alone as the score, against alpha, {size}.",
+        )
+
+
+def _score(line: pd.DataFrame) -> str:
+    return str(line["score"].iloc[0])
 
 
 def _yields(methods: Mapping[Any, pd.DataFrame], results: Results) -> pd.DataFrame:
@@ -124,7 +134,7 @@ def _importance(page: Page, results: Results) -> None:
     fit = results.metrics["fit"]
     studies = ", ".join(f"{count:,} {name}" for name, count in fit["studies"].items() if count)
     page.text(
-        f"The predictor ({fit['predictor']}) ranks test drafts with an AUC of "
+        f"The score ({fit['predictor']}) ranks test drafts with an AUC of "
         f"{fit['test_auc']:.3f}. Studies: {studies}."
     )
     if any(results.importance.values()):
