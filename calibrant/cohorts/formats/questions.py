@@ -71,7 +71,8 @@ def prompt_places(table: pd.DataFrame) -> tuple[str, str]:
 def holds_questions(table: pd.DataFrame) -> bool:
     """A manifest of X-rays may have a clinical question too."""
     of_x_rays = find_column(table, *IMAGE[:4], "report", "findings", "impression")
-    return bool(find_column(table, *QUESTION)) and not of_x_rays
+    misnamed = find_column(table, *REFERENCES) and not find_column(table, *PATIENT)
+    return bool(find_column(table, *QUESTION) or misnamed) and not of_x_rays
 
 
 def identify(table: pd.DataFrame) -> pd.DataFrame:
@@ -119,9 +120,10 @@ def _merged(cells: pd.Series) -> str:
 
 def _asked(table: pd.DataFrame) -> pd.Series:
     """The same words about another passage are another question."""
-    questions = texts(table, require_column(table, *QUESTION))
-    context = find_column(table, *CONTEXT)
-    return (texts(table, context) + "\n" + questions).str.strip() if context else questions
+    asked = texts(table, require_column(table, *QUESTION))
+    if context := find_column(table, *CONTEXT):
+        asked = (texts(table, context) + "\n" + asked).str.strip()
+    return asked.str.normalize("NFC")
 
 
 def _question_key(question: str) -> str:
