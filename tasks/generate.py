@@ -12,6 +12,7 @@ import pyarrow as pa
 from calibrant import kinds
 from calibrant.alignment.embedding import Embedding
 from calibrant.cohorts.store import has_images, open_images
+from calibrant.errors import InputError
 from calibrant.generators import Draw, Drawing, Input, Served
 from calibrant.generators.table import import_samples, refuse_copied_references
 from calibrant.io.artifacts import parquet_writer, read_parquet, write_metrics
@@ -54,7 +55,9 @@ def run(params: Params) -> None:
         job = drawing(params, Sampling(**params.sampling))
         with open_inputs(params, job, REST, INGESTED, study_ids) as inputs:
             if isinstance(job.generator, Served):
-                draws = job.generator.resume(job.sampling, inputs, STORE / "generate", SIGNATURE)
+                draws = _some_text(
+                    job.generator.resume(job.sampling, inputs, STORE / "generate", SIGNATURE)
+                )
             else:
                 draws = job.draws(inputs, study_runner(params, "generate"))
             metrics = {
@@ -139,6 +142,19 @@ def vector_table(studies: Mapping[str, Vectors]) -> pa.Table:
     columns = {name: [vectors[name] for vectors in studies.values()] for name in names}
     schema = pa.schema({"study_id": pa.string(), **dict.fromkeys(names, pa.list_(pa.float32()))})
     return pa.table({"study_id": list(studies), **columns}, schema=schema)
+
+
+def _some_text(draws: Iterable[Draw]) -> Iterator[Draw]:
+    """A server may refuse a study, but not a whole cohort."""
+    studies = answered = 0
+    for draw in draws:
+        studies, answered = studies + 1, answered + any(draw.texts)
+        yield draw
+    if studies and not answered:
+        raise InputError(
+            f"The endpoint gave no text for any of the {studies:,} studies. They may be too long "
+            "for it or filtered, or a model that reasons may need more generate.max_tokens."
+        )
 
 
 def _rows(study_id: str, draw: Draw) -> list[tuple[object, ...]]:

@@ -65,16 +65,12 @@ def resume(
         varied += len(set(draw.texts)) > 1
         yield draw
     if studies and not answered:
-        pin.forget()  # The fault will be mended, and these replies must not outlast it.
-        raise InputError(
-            f"The endpoint gave no text for any of the {studies:,} studies. They may be too long "
-            "for it or filtered, or a model that reasons may need more generate.max_tokens."
-        )
+        pin.forget()  # If a fault is to blame, these replies must not outlast its mending.
     if answered < studies:
         log.warning(
             "The endpoint refused or left empty %d studies, which can't pass.", studies - answered
         )
-    if studies >= 20 and not varied:
+    if answered >= 20 and not varied:
         log.warning("Every study's samples are all alike: does the server heed the temperature?")
     write_json(pin.signature, record)
 

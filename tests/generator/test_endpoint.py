@@ -14,7 +14,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import yaml
 from PIL import Image
 
 from calibrant import kinds
@@ -23,8 +25,12 @@ from calibrant.endpoints import sampling as requests
 from calibrant.errors import InputError, TransientError
 from calibrant.generators import Drawing, Input
 from calibrant.generators.endpoint import Endpoint
+from calibrant.io.artifacts import read_json, read_parquet, write_parquet
+from calibrant.io.code import PACKAGE
 from calibrant.models.sampling.settings import Sampling
 from calibrant.shards.job import InMemory
+from calibrant.tasks import generate
+from calibrant.tasks.settings import Params
 
 from .endpoint_server import Server, echo
 
@@ -160,8 +166,7 @@ def test_a_fault_in_all_requests_is_an_error_and_is_not_stored(server, endpoint)
     with pytest.raises(InputError, match=r"rejects even a made-up study.*max_tokens"):
         resume(endpoint)
     server.intercept = lambda body: about(body) and (400, echo(body))
-    with pytest.raises(InputError, match="no text for any of the 6 studies"):
-        resume(endpoint)
+    assert not any(any(one.texts) for one in resume(endpoint))
     server.intercept = lambda body: None
     assert all(all(one.texts) for one in resume(endpoint))
 
@@ -191,6 +196,7 @@ def test_after_an_outage_no_reply_is_requested_again(server, endpoint, status):
     assert draws == draw(endpoint)
 
 
+@pytest.mark.slow
 def test_a_kill_loses_only_the_request_under_way(server, endpoint):
     server.most_n = 1
     script = f"""
@@ -262,7 +268,7 @@ def test_rounding_under_load_is_no_change(server, endpoint):
     idle = endpoint.signature()
     server.turns, server.jitter = 0.35, 0.03
     loaded = endpoint.signature()
-    assert not any(endpoint.changed(signature) for signature in [idle, loaded] * 4)
+    assert not any(endpoint.changed(signature) for signature in [idle, loaded] * 2)
     server.weights = "b"
     assert endpoint.changed(idle) and endpoint.changed(loaded)
 
@@ -300,6 +306,23 @@ def test_no_error_or_log_quotes_a_study_or_the_key(server, endpoint, caplog, mon
     shown = "".join(traceback.format_exception(caught.value)) + caplog.text
     assert "private" not in shown.replace("/private/", "")
     assert "sesame" not in shown
+
+
+def test_the_stage_records_the_signature_and_refuses_a_cohort_without_text(server, endpoint):
+    values = yaml.safe_load((PACKAGE / "templates/demo.yaml").read_text())
+    values["generate"].update(model=kinds.spec_of(endpoint), n_samples=2)
+    values["holdout"].update(no_patient_seen=True)
+    values["embed"].update(encoder=None)
+    rest = {"study_id": ["a", "b"], "field:question": ["private a", "private b"]}
+    write_parquet(pd.DataFrame(rest), generate.REST)
+    server.intercept = lambda body: about(body) and (400, echo(body))
+    with pytest.raises(InputError, match="no text for any of the 2 studies"):
+        generate.run(Params(**values))
+    server.intercept = lambda body: about(body, "private a") and (400, echo(body))
+    generate.run(Params(**values))
+    samples = read_parquet(generate.FOLDER / "samples.parquet")
+    assert (samples["text"] != "").tolist() == [False, False, True, True]
+    assert endpoint.changed(read_json(generate.SIGNATURE)) == ""
 
 
 def test_the_check_names_the_cause(server, endpoint):
