@@ -24,10 +24,11 @@ from calibrant.flows.pipeline import run_flows
 from calibrant.progress import log
 from calibrant.tasks.settings.file import load_params
 from calibrant.tasks.sources import FINGERPRINTS
-from calibrant.workspace import history, ledger, live, root, schedule
+from calibrant.workspace import history, ledger, live, releases, root, schedule
 from calibrant.workspace.checks import Plan
 from calibrant.workspace.run import FAILED, Run
 from calibrant.workspace.schedule import ScheduledJob, turn
+from calibrant.workspace.versions import Versions
 
 WORKSPACE = "CALIBRANT_WORKSPACE"
 _BACKOFF = (1, 4, 16)  # multiples of the job's retry delay
@@ -132,7 +133,8 @@ def _run_live(command: Callable[[Path], Mapping[str, Any]], job: ScheduledJob) -
     ledger.commit(f"Record a scheduled {job.name}")
     if aggregates.get("pushed") is False:
         raise OSError(errno.EAGAIN, "The results are not on the remote")
-    return "\n".join(f"{name}: {value}" for name, value in aggregates.items())
+    summary = "\n".join(f"{name}: {value}" for name, value in aggregates.items())
+    return releases.obtain_live(Versions()).worded(summary)
 
 
 def serve_jobs(workspace: Path, jobs: list[ScheduledJob]) -> None:

@@ -11,8 +11,8 @@ from calibrant.progress import log
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--cron", metavar="EXPR", required=True, help="when to run, as in '0 2 * * *'")
-    add("--inbox", metavar="PATH", type=Path, help="also triage the new studies here")
-    add("--reports", metavar="PATH", type=Path, help="also audit against the later reports here")
+    add("--inbox", metavar="PATH", type=Path, help="also triage the new studies or questions here")
+    add("--reports", metavar="PATH", type=Path, help="also audit against the later references here")
     add(
         "--no-patient-seen",
         action="store_true",

@@ -16,10 +16,10 @@ _REMARKS = {
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "images",
-        metavar="IMAGES",
+        "inbox",
+        metavar="INBOX",
         type=Path,
-        help="a folder or a manifest of images, or a table of your own generator's samples",
+        help="a folder or a manifest of images, or a table of questions or of your own samples",
     )
     parser.add_argument(
         "--bh",
@@ -35,7 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--out",
         metavar="FILE",
         type=Path,
-        help="also write a table of every study in IMAGES, with those decided before",
+        help="also write a table of every study in INBOX, with those decided before",
     )
 
 
@@ -43,18 +43,21 @@ def run(args: Namespace) -> None:
     from calibrant.io.tables.write import output_format
     from calibrant.live.ledger import PAGE, TABLE, TRIAGE
     from calibrant.workspace import ledger, live, releases, root
+    from calibrant.workspace.versions import Versions
 
-    source, out = args.images.absolute(), args.out and args.out.absolute()
+    source, out = args.inbox.absolute(), args.out and args.out.absolute()
     if out:
         output_format(out)
     with root.enter() as workspace:
         done = live.triage(source, args.bh, out, args.no_patient_seen)
         ledger.try_commit("Record a triage")
         batches = [name for name in live.LEDGER.batches() if name.endswith(TRIAGE)]
-        caveat = releases.live_caveat()
+        release = releases.obtain_live(Versions())
+    say = release.worded
+    new = f"{done['studies']:,} new {say('studies')}"
     print(
-        f"Release {done['release']}: {done['studies']:,} new studies, of which {done['passed']:,} "
-        f"pass and {done['review']:,} go to review."
+        f"Release {done['release']}: {new}, of which {done['passed']:,} pass and "
+        f"{done['review']:,} go to review."
     )
     for name, count in done.items():
         if name.startswith("review, "):
@@ -64,8 +67,8 @@ def run(args: Namespace) -> None:
             print(f"{done[name]:,} {remark}.")
     if done["other files"]:
         print(f"{done['other files']:,} other files were ignored.")
-    for warning in filter(None, [done["suspension"], caveat]):
-        print(warning)
+    for warning in filter(None, [done["suspension"], release.caveat()]):
+        print(say(warning))
     for name in batches[-max(done["batches"], 1) :]:
         folder = workspace / live.LEDGER.folder / name
         print(f"{'Decisions' if done['batches'] else 'The latest'}: {folder / PAGE} and {TABLE}")

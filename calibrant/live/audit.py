@@ -21,9 +21,9 @@ class Audit:
     releases: Callable[[str], Release]
     machine: Machine
 
-    def run(self, inbox: Inbox) -> Reports:
+    def run(self, inbox: Inbox, of_questions: bool = False) -> Reports:
         """Record the new reports, together with any breach that they show or hold they clear."""
-        reports = Reports(self.index)
+        reports = Reports(self.index, of_questions)
         reports.read(inbox)
         if reports.new:
             outcomes = pd.DataFrame(list(reports.new.values())).assign(study_id=list(reports.new))

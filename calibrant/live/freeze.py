@@ -10,21 +10,20 @@ from calibrant.cohorts.patients import patient_keys
 from calibrant.cohorts.store import stream_images
 from calibrant.io.artifacts import write_parquet
 from calibrant.live import probes
-from calibrant.live.image_gate import MOST_IMAGES, ImageGate, are_equalised, pictures, tones
-from calibrant.live.release import (
-    GATE,
-    SCORER,
-    TRAINED,
-    Machine,
-    Release,
-    image_mark,
-    patient_marks,
-    seal,
-    study_marks,
+from calibrant.live.image_gate import (
+    FEWEST_PATIENTS,
+    MOST_IMAGES,
+    ImageGate,
+    are_equalised,
+    pictures,
+    tones,
 )
+from calibrant.live.marks import image_mark, patient_marks, prompt_marks, study_marks
+from calibrant.live.release import GATE, SCORER, TRAINED, Machine, Release, seal
 from calibrant.live.scoring import Models
 
 _OTHER_WEIGHTS = (".bin", ".h5", ".msgpack", ".onnx", ".ot")
+_TEMPLATES = "additional_chat_templates"  # the one folder that a chat model reads
 
 
 @dataclass(frozen=True)
@@ -33,9 +32,10 @@ class FinishedRun:
 
     models: dict[str, Path]  # by their folder's name in the release
     scorer: Path
-    calibration: pd.DataFrame  # study_id, patient_id, score, aligned, and the draft's labels
+    calibration: pd.DataFrame  # ids, fields, score, aligned, and the draft's labels
     evidence: pd.DataFrame  # of the first few of those, in the shape that `Models.assess` gives
-    fitted: pd.DataFrame  # study_id and patient_id of all that any part has learned from
+    fitted: pd.DataFrame  # ids and fields of all that any part has learned from
+    tested: pd.DataFrame  # likewise, of the studies that neither taught nor calibrate
     trained_elsewhere: list[str]  # patients
     images: Path  # a study folder
     mostly_dicom: bool  # Then it was the scanner that evened the images' tones.
@@ -52,6 +52,8 @@ def freeze(run: FinishedRun, release: Release, machine: Machine) -> None:
     calibration = run.calibration.assign(patient=patient_keys(run.calibration["patient_id"]))
     calibration["pixels"] = _images(run.images, calibration) if release.takes_images else None
     if release.takes_images:
+        if fitted["patient_id"].nunique() < FEWEST_PATIENTS:
+            fitted = pd.concat([fitted, run.tested], ignore_index=True)
         some = fitted.sample(min(len(fitted), MOST_IMAGES), random_state=0)
         gate = ImageGate.fit(pictures(_images(run.images, some)), some["patient_id"].to_numpy())
         gate.save(folder / GATE)
@@ -61,13 +63,18 @@ def freeze(run: FinishedRun, release: Release, machine: Machine) -> None:
     seen = [
         *patient_marks(patients),
         *study_marks(fitted["study_id"]),
+        *filter(None, prompt_marks(fitted, release)),
         *(image_mark(one) for _, one in stream_images(run.images, fitted["study_id"])),
     ]
     write_parquet(pd.DataFrame({"mark": sorted(set(seen))}), folder / TRAINED)
+    # Triage sends such a question to review, whoever asks it.
+    calibration = calibration[~prompt_marks(calibration, release).isin(seen)]
 
     calibration = release.gated(calibration, calibration["pixels"])
     probes.save_probes(calibration.merge(run.evidence, on="study_id"), release)
-    probes.check_probes(Models(release, machine))
+    models = Models(release, machine)
+    models.check_signature()
+    probes.check_probes(models)
     seal(release, calibration, "a finished run")
 
 
@@ -75,9 +82,10 @@ def _copy_model(source: Path, target: Path) -> None:
     files = [file for file in source.iterdir() if file.is_file() and file.name[0] != "."]
     if any(file.suffix == ".safetensors" for file in files):
         files = [file for file in files if file.suffix not in _OTHER_WEIGHTS]
-    target.mkdir()
-    for file in files:
-        shutil.copyfile(file, target / file.name)
+    for file in [*files, *source.glob(f"{_TEMPLATES}/*.jinja")]:
+        copy = target / file.relative_to(source)
+        copy.parent.mkdir(exist_ok=True)
+        shutil.copyfile(file, copy)
 
 
 def _images(folder: Path, studies: pd.DataFrame) -> list[bytes]:

@@ -3,6 +3,7 @@
 Hashes show that the parts are the same, but not the code that runs them. So a release keeps a few
 calibration studies with what each step made of them, and each step is run again on its stored
 input. Rounding differs between machines, so the steps must agree closely rather than exactly.
+An endpoint's samples can't be drawn again: `Models.check_signature` stands in for that step.
 """
 
 from collections.abc import Iterator
@@ -11,19 +12,18 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 from PIL import Image, ImageChops
 from scipy.special import softmax
 
 from calibrant.alignment.evidence import SAMPLE_COLUMNS, stacked
 from calibrant.errors import InputError
+from calibrant.generators import Served
 from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.io.code import package_stamp
 from calibrant.io.hashes import content_key
 from calibrant.live.image_gate import pictures
 from calibrant.live.release import PROBES, Release, installed_versions
 from calibrant.live.scoring import Models
-from calibrant.models.runtime import pick_device
 
 COUNT = 32
 _PICTURE, _DECODED = "probe.jpg", "probe_decoded.png"
@@ -38,7 +38,7 @@ def save_probes(studies: pd.DataFrame, release: Release) -> None:
     folder, studies = release.folder, studies[studies["familiar"]].head(COUNT)
     if studies.empty:
         raise InputError("too few of the studies' images are familiar to calibrate on.")
-    write_parquet(studies[_COLUMNS], folder / PROBES)
+    write_parquet(studies[[*_COLUMNS, *release.field_columns]], folder / PROBES)
     if pixels := studies["pixels"].iloc[0]:
         (picture,) = pictures([pixels])
         side = len(picture)
@@ -74,7 +74,12 @@ def _steps(models: Models, probes: pd.DataFrame) -> Iterator[tuple[str, bool]]:
             yield "the image reader", np.array(ImageChops.difference(decoded, stored)).mean() < 0.5
         strangeness = release.gate.strangeness(pictures(probes["pixels"]))
         yield "the image gate", np.allclose(strangeness, probes["strangeness"], atol=0.01)
-        yield "the generator", _same_draws(models.draw(probes), probes, release)
+    if release.has_encoder:
+        yield "the image encoder", _same_vectors(np.stack(models.encode(probes)), probes, release)
+    if not release.takes_samples and not isinstance(release.generator, Served):
+        drawn = models.draw(probes)
+        seen = release.has_encoder or _same_vectors(stacked(drawn, "embedding"), probes, release)
+        yield "the generator", seen and _same_draws(drawn, probes, release)
     yield "the labeler", _same_labels(models, probes)
     if release.has_nli:
         yield "the NLI model", _same_entailment(models, probes)
@@ -82,12 +87,14 @@ def _steps(models: Models, probes: pd.DataFrame) -> Iterator[tuple[str, bool]]:
     yield "the predictor", close.mean() >= 0.95  # rounding can tip a study in a tree
 
 
-def _same_draws(now: pd.DataFrame, then: pd.DataFrame, release: Release) -> bool:
-    new, old = stacked(now, "embedding"), stacked(then, "embedding")
+def _same_vectors(new: np.ndarray, then: pd.DataFrame, release: Release) -> bool:
+    old = stacked(then, "embedding")
     if release.format == 1:  # It kept the mean of the encoder's states, without their spread.
         new = new[:, : old.shape[1]]
-    if new.shape != old.shape or np.linalg.norm(new - old) > 0.05 * np.linalg.norm(old):
-        return False
+    return bool(new.shape == old.shape and np.linalg.norm(new - old) <= 0.05 * np.linalg.norm(old))
+
+
+def _same_draws(now: pd.DataFrame, then: pd.DataFrame, release: Release) -> bool:
     now, then = (side[SAMPLE_COLUMNS].explode(SAMPLE_COLUMNS) for side in (now, then))
     same = now["texts"].to_numpy() == then["texts"].to_numpy()
     tokens = then["n_tokens"].to_numpy(float)
@@ -103,7 +110,8 @@ def _same_draws(now: pd.DataFrame, then: pd.DataFrame, release: Release) -> bool
 
 
 def _same_labels(models: Models, probes: pd.DataFrame) -> bool:
-    return (models.label(probes["texts"]) != stacked(probes, "labels")).mean() < 0.005
+    differ = models.label(probes["texts"]) != stacked(probes, "labels")
+    return not differ.size or differ.mean() < 0.005
 
 
 def _same_entailment(models: Models, probes: pd.DataFrame) -> bool:
@@ -115,15 +123,22 @@ def _same_entailment(models: Models, probes: pd.DataFrame) -> bool:
 
 
 def _installation(release: Release, device: str) -> str:
-    where = pick_device(device)
-    hardware = (
-        torch.cuda.get_device_name(where)
-        if where.type == "cuda"
-        else torch.backends.cpu.get_cpu_capability()
-    )
+    has_networks = any(part.is_dir() for part in release.folder.iterdir())
+    hardware = _processor(device) if has_networks else ""
     return content_key(
         release.name, hardware, *installed_versions().values(), package_stamp()
     ).hex()
+
+
+def _processor(device: str) -> str:
+    import torch
+
+    from calibrant.models.runtime import pick_device
+
+    where = pick_device(device)
+    if where.type == "cuda":
+        return torch.cuda.get_device_name(where)
+    return torch.backends.cpu.get_cpu_capability()
 
 
 def _changed(step: str, release: Release) -> InputError:

@@ -7,23 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from calibrant.alignment.evidence import SAMPLE_COLUMNS
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.io.lots import lots
 from calibrant.live import ledger, probes
 from calibrant.live.image_gate import MOST_IMAGES, ImageGate, pictures
 from calibrant.live.index import WITHIN_LIMIT, Index
-from calibrant.live.release import (
-    GATE,
-    TRAINED,
-    Machine,
-    Release,
-    image_mark,
-    patient_marks,
-    seal,
-    were_trained_on,
-)
+from calibrant.live.marks import image_mark, patient_marks, were_trained_on
+from calibrant.live.release import GATE, TRAINED, Machine, Release, seal
 from calibrant.live.scoring import Models
 from calibrant.progress import log
 
@@ -57,8 +48,9 @@ def recalibrate(
         aside = lots("image gate", studies["patient"]) < GATE_SHARE
         _adapt_gate(old, studies[aside & studies["report_batch"].notna()], folder)
         studies = studies[~aside]
-    models = Models(release, machine)
-    assessed = models.assess(studies).join(studies[["patient", "pixels", "study_id"]])
+    models = Models(release, machine, index.store)
+    given = studies[["patient", "pixels", "study_id", *release.field_columns]]
+    assessed = models.assess(studies).join(given)
     assessed["aligned"] = _judge(models, index, studies, assessed)
     probes.save_probes(assessed, release)
     seal(release, assessed, f"{old.name}, recalibrated on {first} to {last}")
@@ -75,15 +67,21 @@ def _window(release: Release, index: Index, since: datetime.date) -> pd.DataFram
     reported = studies["report_batch"].notna().groupby(studies["day"]).mean()
     studies = studies[studies["day"] <= max(reported.index[reported > 0.5], default="")]
     if studies.empty:
-        raise InputError(f"no day since {since} has most of its reports: run `calibrant audit`.")
-    inputs = index.stored(ledger.INPUTS, studies)[["pixels", *SAMPLE_COLUMNS]]
-    studies = studies.join(inputs).join(index.stored(ledger.DECISIONS, studies)["patient_id"])
+        fault = f"no day since {since} has most of its reports: run `calibrant audit`."
+        raise InputError(release.worded(fault))
+    wanted = list(dict.fromkeys(["pixels", *release.input_columns]))
+    inputs = index.stored(ledger.INPUTS, studies).reindex(columns=wanted)
+    studies = studies.join(inputs)
+    studies = studies.join(index.stored(ledger.DECISIONS, studies)[["patient_id", "content"]])
     settings = release.settings
-    column, size = ("pixels", settings.image_size**2) if release.takes_images else ("texts", 0)
-    fits = studies[column].map(len, na_action="ignore") == (size or settings.n_samples)
-    studies = studies[fits & ~were_trained_on(studies, release.trained)]
+    fits = release.has_inputs(studies)
+    for column, size in (("pixels", settings.image_size**2), ("texts", settings.n_samples)):
+        if column in release.input_columns:
+            fits &= studies[column].map(len, na_action="ignore") == size
+    studies = studies[fits & ~were_trained_on(studies, release)]
     if studies.empty:
-        raise InputError(f"no study since {since} has the inputs that this release takes.")
+        fault = f"no study since {since} has the inputs that this release takes."
+        raise InputError(release.worded(fault))
     return studies
 
 
@@ -107,13 +105,14 @@ def _judge(
 ) -> pd.Series:
     """A study without a report counts as misaligned, so no choice of reports can flatter."""
     reported = studies[studies["report_batch"].notna()]
+    if models.release.criterion.needs == "verdict" and len(reported):
+        # A verdict says nothing of another draft than the one that was read.
+        read = index.stored(ledger.DECISIONS, reported)["draft"]
+        reported = reported[read == assessed.loc[reported.index, "draft"]]
     aligned = pd.Series(False, studies.index)
     if len(reported):
         outcomes = index.stored(ledger.OUTCOMES, reported, "report_batch")
         aligned[reported.index] = models.judge(assessed.loc[reported.index], outcomes)
-    log.info(
-        "Calibrating on %d studies, of which %d have no report and count as misaligned.",
-        len(studies),
-        len(studies) - len(reported),
-    )
+    said = "Calibrating on %d studies, of which %d have no report and count as misaligned."
+    log.info(models.release.worded(said), len(studies), len(studies) - len(reported))
     return aligned

@@ -11,26 +11,27 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from calibrant import kinds
+from calibrant import kinds, prompts
+from calibrant.alignment.evidence import SAMPLE_COLUMNS
 from calibrant.alignment.scorer import Scorer
 from calibrant.alignment.selector import Selector
 from calibrant.annotators import Annotator
 from calibrant.cohorts.images import load_image, load_image_format_1
-from calibrant.cohorts.patients import patient_keys, study_keys
 from calibrant.criteria import Criterion
 from calibrant.criteria.verdicts import Verdicts
 from calibrant.errors import InputError
 from calibrant.generators import Generator
 from calibrant.io.artifacts import read_parquet, read_versioned, write_json, write_parquet
 from calibrant.io.formats import FORMATS
-from calibrant.io.hashes import content_key, hash_file
+from calibrant.io.hashes import hash_file
 from calibrant.live.image_gate import ImageGate, are_equalised, pictures, tones
+from calibrant.live.wording import worded
 
 ALL = "all"  # the stratum of every draft, where none are set apart
 RECORD = "release.json"
-GENERATOR, LABELER, NLI, SCORER = "generator", "labeler", "nli", "scorer.json"
+GENERATOR, ENCODER, LABELER, NLI = "generator", "encoder", "labeler", "nli"
 GATE, TRAINED, CALIBRATION = "image_gate.safetensors", "trained.parquet", "calibration.parquet"
-PROBES = "probes.parquet"
+SCORER, PROBES = "scorer.json", "probes.parquet"
 _LIBRARIES = (
     *("calibrant", "numpy", "pandas", "pillow", "pydicom", "scikit-learn", "scipy"),
     *("tokenizers", "torch", "transformers"),
@@ -62,6 +63,11 @@ class Settings:
     generator: kinds.Spec | None = None  # Before format 3, `sampling` tells which of two it is.
     break_ties: bool = False
     seed: int = 0
+    task: str = "reports"
+    needs_images: bool = False  # for the gate and the score, even if the generator takes none
+    fields: list[str] = field(default_factory=list)  # the columns that the prompt names
+    optional_fields: list[str] = field(default_factory=list)  # with empty cells at calibration
+    signature: dict[str, Any] = field(default_factory=dict)  # of a model that runs elsewhere
 
 
 @dataclass(frozen=True)
@@ -89,6 +95,10 @@ class Release:
         return self.folder.name
 
     @property
+    def has_encoder(self) -> bool:
+        return (self.folder / ENCODER).is_dir()
+
+    @property
     def has_nli(self) -> bool:
         return (self.folder / NLI).is_dir()
 
@@ -107,7 +117,36 @@ class Release:
 
     @property
     def takes_images(self) -> bool:
-        return self.generator.takes == "images"
+        return self.settings.needs_images or self.generator.takes == "images"
+
+    @property
+    def takes_samples(self) -> bool:
+        return self.generator.takes == "samples"
+
+    @property
+    def takes_questions(self) -> bool:
+        return self.settings.task == "answers"
+
+    @property
+    def field_columns(self) -> list[str]:
+        return [prompts.FIELD + name for name in self.settings.fields]
+
+    @property
+    def input_columns(self) -> list[str]:
+        """What a study must have to be drafted and scored."""
+        given = ["pixels"] * self.takes_images + SAMPLE_COLUMNS * self.takes_samples
+        return given + self.field_columns
+
+    def has_inputs(self, studies: pd.DataFrame) -> pd.Series:
+        """An empty cell goes into the prompt only if that column had such cells at calibration."""
+        needed = [
+            name for name in self.settings.fields if name not in self.settings.optional_fields
+        ]
+        filled = (studies[[prompts.FIELD + name for name in needed]] != "").all(axis=1)
+        return filled & studies[self.input_columns].notna().all(axis=1)
+
+    def worded(self, text: str) -> str:
+        return worded(text, self.settings.task)
 
     @property
     def annotator(self) -> Annotator:
@@ -182,7 +221,7 @@ class Release:
 
     @cached_property
     def trained(self) -> set[str]:
-        """The marks of the patients, studies and images that some part was fitted on."""
+        """The marks of all that some part was fitted on: see `marks.py`."""
         return set(read_parquet(self.folder / TRAINED)["mark"])
 
     def decides_like(self, folder: Path) -> bool:
@@ -193,13 +232,13 @@ class Release:
 
     def promise(self) -> str:
         if not self.thresholds:
-            return (
+            return self.worded(
                 f"No threshold could be certified at alpha {self.settings.alpha:g}, so every "
                 "study goes to review. More calibration studies or a larger alpha would help."
             )
         first = "study" if self.most_studies == 1 else f"{self.most_studies} studies"
         which = " and ".join(sorted(self.thresholds)) + " " if self.settings.by_finding else ""
-        return (
+        return self.worded(
             f"With probability {1 - self.settings.delta:.0%}, at most {self.settings.alpha:.0%} "
             f"of the {which}drafts that pass are misaligned, while new studies are like those of "
             f"calibration. That covers each patient's first {first} in triage; later ones go to "
@@ -265,25 +304,3 @@ def _altered(folder: Path, name: str) -> InputError:
         f"release {folder.name} is refused: {name} is not what was calibrated. Delete {folder}, "
         "and the next run restores it from DVC."
     )
-
-
-def patient_marks(patient_ids: pd.Series) -> pd.Series:
-    """By marks like these, a release knows what its models trained on."""
-    return "patient " + patient_keys(patient_ids)
-
-
-def study_marks(study_ids: pd.Series) -> pd.Series:
-    return "study " + study_keys(study_ids)
-
-
-def image_mark(pixels: bytes) -> str:
-    return f"image {content_key(pixels).hex()}"
-
-
-def were_trained_on(studies: pd.DataFrame, marks: set[str]) -> pd.Series:
-    """By patient or by picture; by study id too, where the patient is not given."""
-    same_image = [bool(pixels) and image_mark(pixels) in marks for pixels in studies["pixels"]]
-    known = patient_marks(studies["patient_id"]).where(
-        studies["patient_id"] != "", study_marks(studies["study_id"])
-    )
-    return known.map(marks.__contains__).astype(bool) | pd.Series(same_image, studies.index, bool)

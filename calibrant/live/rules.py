@@ -29,10 +29,10 @@ def decide(
 ) -> tuple[pd.DataFrame, Shift | None]:
     """Add `eligible`, `threshold`, `p_value`, `cleared`, `passed` and `reason`.
 
-    `studies` has `fault`, `trained`, `nameless`, `familiar`, `gate`, `stratum`, `score` and
-    `patient`. An *eligible* study is one that could calibrate, and calibration stands for each
-    patient's first few. One of those has *cleared* if its score would pass it, and has passed
-    unless a shift or a breach holds all studies back. Also returns the shift that begins a hold.
+    `studies` has `fault`, `trained`, `nameless`, `familiar`, `gate`, `stratum`, `score`,
+    `patient_id` and `patient`. An *eligible* study is one that could calibrate, and calibration
+    stands for each patient's first few. One of those has *cleared* if its score would pass it, and
+    has passed unless a shift or a breach holds all back. Also returns the shift that begins a hold.
     """
     eligible = (studies["fault"] == "") & ~studies["trained"] & ~studies["nameless"]
     selector, some = release.selector, studies[eligible]
@@ -58,6 +58,7 @@ def decide(
         (studies["trained"], Decision.TRAINED),
         (~studies["familiar"], Reason.UNFAMILIAR),
         (studies["nameless"], Reason.NO_PATIENT),
+        (~counted & (studies["patient_id"] == ""), Reason.ASKED_BEFORE),
         (~counted, Decision.FREQUENT),
         (studies["gate"] != "", f"{Reason.BARRED} " + studies["gate"]),
         (bool(standing.breach), Reason.SUSPENDED),

@@ -2,7 +2,7 @@
 
 import datetime
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,15 +12,19 @@ import numpy as np
 import pandas as pd
 
 from calibrant.alignment.evidence import SAMPLE_COLUMNS
+from calibrant.cohorts.studies import field_columns
 from calibrant.io.artifacts import write_parquet
 from calibrant.live import ledger
 from calibrant.live.drift import Shift
 from calibrant.live.index import Index
-from calibrant.live.intake.arrivals import Intake
+from calibrant.live.intake.arrivals import Arrival, Intake
 from calibrant.live.intake.images import image_arrivals
 from calibrant.live.intake.inbox import Inbox
-from calibrant.live.intake.samples import sample_arrivals
-from calibrant.live.release import Machine, Release, were_trained_on
+from calibrant.live.intake.listing import list_images
+from calibrant.live.intake.tables import table_arrivals
+from calibrant.live.marks import were_trained_on
+from calibrant.live.reasons import Reason
+from calibrant.live.release import Machine, Release
 from calibrant.live.rules import decide, standing_of
 
 if TYPE_CHECKING:
@@ -57,18 +61,22 @@ class Triage:
     tally: Tally = field(default_factory=Tally)
 
     def run(self, inbox: Inbox) -> Intake:
-        settings, intake = self.release.settings, Intake(self.index)
-        arrivals = (
-            image_arrivals(inbox, intake, self.release.read_image, self.release.bars_dicom)
-            if self.release.takes_images
-            else sample_arrivals(inbox, intake, settings.n_samples, settings.has_likelihoods)
-        )
-        for studies in intake.batches(arrivals):
+        intake = Intake(self.index)
+        for studies in intake.batches(self._arrivals(inbox, intake)):
             self._record(*self._decide(studies))
             self.index.catch_up()
             inbox.remember([path for paths in studies["paths"] for path in paths], done=True)
         inbox.remember(intake.tables, done=True)
         return intake
+
+    def _arrivals(self, inbox: Inbox, intake: Intake) -> Iterator[Arrival]:
+        release = self.release
+        if release.takes_images and not release.takes_samples:
+            listed, intake.tables = list_images(inbox, release.settings.fields)
+        else:
+            whole, listed = table_arrivals(inbox, intake, release)
+            yield from whole
+        yield from image_arrivals(listed, inbox, intake, release.read_image, release.bars_dicom)
 
     @cached_property
     def _models(self) -> "Models":
@@ -77,16 +85,18 @@ class Triage:
         from calibrant.live.scoring import Models
 
         self.release.verify()
-        models = Models(self.release, self.machine)
+        models = Models(self.release, self.machine, self.index.store)
         check_probes(models, self.probe_memo)
         return models
 
     def _decide(self, studies: pd.DataFrame) -> tuple[pd.DataFrame, Shift | None]:
         """The decisions, and the shift that begins a hold among them."""
-        models = self._models
-        given = studies.reindex(columns=["pixels", *SAMPLE_COLUMNS])
-        drafted = given[given.notna().any(axis=1)]
-        assessed = models.assess(drafted) if len(drafted) else drafted.drop(columns="pixels")
+        models, release = self._models, self.release
+        studies = studies.reindex(columns=studies.columns.union(release.input_columns, sort=False))
+        drafted = studies[release.has_inputs(studies)]
+        blank = (studies["fault"] == "") & ~studies.index.isin(drafted.index)
+        studies["fault"] = studies["fault"].mask(blank, Reason.EMPTY_FIELD.value)
+        assessed = models.assess(drafted) if len(drafted) else pd.DataFrame()
         blanks = {**_UNDRAFTED, **dict.fromkeys(self.release.annotator.columns, 0)}
         assessed = assessed.reindex(
             studies.index, columns=[*blanks, *SAMPLE_COLUMNS, "labels", "score"]
@@ -94,28 +104,34 @@ class Triage:
         kinds = {column: type(blank) for column, blank in blanks.items()}
         assessed = assessed.astype(dict.fromkeys(blanks, object)).fillna(blanks).astype(kinds)
         studies = studies.drop(columns=SAMPLE_COLUMNS, errors="ignore").join(assessed)
-        studies["trained"] = were_trained_on(studies, self.release.trained)
-        studies["nameless"] = (studies["patient_id"] == "") & (not self.no_patient_seen)
+        studies["trained"] = were_trained_on(studies, release)
+        needs_id = not (self.no_patient_seen or release.takes_questions)
+        studies["nameless"] = (studies["patient_id"] == "") & needs_id
         standing = standing_of(self.release, self.index, studies["patient"])
         return decide(studies, self.release, standing, self.by_batch)
 
     def _record(self, decided: pd.DataFrame, shift: Shift | None) -> None:
         name, record = self.release.name, self.index.ledger
-        begun = {name: ledger.Hold(str(shift), record.next_number())} if shift else {}
+        begun = (
+            {name: ledger.Hold(self.release.worded(str(shift)), record.next_number())}
+            if shift
+            else {}
+        )
         why = record.breach(name) or record.shift(name) or (shift and f"{shift} {ledger.WAYS_OUT}")
-        labels = self.release.annotator.columns
+        labels, fields = self.release.annotator.columns, field_columns(decided)
         now = datetime.datetime.now(datetime.UTC)
         decided = decided.assign(
             release=self.release.name,
             decided_at=now.isoformat(timespec="seconds"),
+            reason=decided["reason"].map(self.release.worded),
             date=decided["day"],
             day=decided["day"].replace("", f"{now:%Y-%m-%d}"),
         ).astype(dict.fromkeys(labels, np.int8))
-        inputs = decided[_INPUTS].astype(object)
+        inputs = decided[[*_INPUTS, *fields]].astype(object)
         with record.adding(ledger.TRIAGE) as folder:
-            write_parquet(decided[[*_DECISIONS, *labels]], folder / ledger.DECISIONS)
+            write_parquet(decided[[*_DECISIONS, *labels, *fields]], folder / ledger.DECISIONS)
             write_parquet(inputs.where(inputs.notna(), None), folder / ledger.INPUTS)
-            self.present(decided, self.release, [str(why)] if why else [], folder)
+            self.present(decided, self.release, [self.release.worded(why)] if why else [], folder)
             record.write_record(folder, begun, release=name, no_patient_seen=self.no_patient_seen)
         tally = self.tally
         tally.batches.append(record.folder / record.batches()[-1])
@@ -123,4 +139,5 @@ class Triage:
         tally.passed += int(decided["passed"].sum())
         tally.reviewed.update(decided.loc[~decided["passed"], "reason"])
         scored = decided[decided["eligible"] & decided["familiar"]]
-        tally.without_patient += int((scored["patient_id"] == "").sum())
+        if not self.release.takes_questions:
+            tally.without_patient += int((scored["patient_id"] == "").sum())

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from calibrant.live.release import ALL
+from calibrant.live.release import ALL, Release
 
 
 def sentences(months: pd.DataFrame) -> list[str]:
@@ -47,13 +47,13 @@ def month_table(months: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(table)
 
 
-def save_page(months: pd.DataFrame, alpha: float, holds: list[str], path: Path) -> None:
+def save_page(months: pd.DataFrame, release: Release, holds: list[str], path: Path) -> None:
     from matplotlib.figure import Figure
 
     from calibrant.report.page import Page
 
-    page = Page("Audit")
-    page.summary(*holds, *sentences(months))
+    page, alpha, say = Page("Audit"), release.settings.alpha, release.worded
+    page.summary(*map(say, [*holds, *sentences(months)]))
     known = months.dropna(subset="error")
     if len(known):
         figure = Figure(figsize=(9.6, 3.6), layout="constrained")
@@ -70,12 +70,14 @@ def save_page(months: pd.DataFrame, alpha: float, holds: list[str], path: Path) 
         axes.set_xticks(range(0, len(names), step), names[::step])
         axes.set(ylabel="share misaligned", ylim=(0, None), xlim=(-0.5, len(names) - 0.5))
         axes.legend(frameon=False, ncols=3)
-        page.figure(figure, "The error among drafts with a report, with 95% intervals.")
+        page.figure(figure, say("The error among drafts with a report, with 95% intervals."))
     page.table(
-        month_table(months),
-        "By the month of the study. Held drafts had the score to pass, but a shift or a breach "
-        "held them back. Intervals allow for repeat patients. At worst, every missing report is "
-        "an error.",
+        month_table(months).rename(columns=say),
+        say(
+            "By the month of the study. Held drafts had the score to pass, but a shift or a breach "
+            "held them back. Intervals allow for repeat patients. At worst, every missing report "
+            "is an error."
+        ),
     )
     page.save(path)
 

@@ -12,32 +12,44 @@ import pandas as pd
 from PIL import Image
 
 from calibrant.annotators import Annotator
+from calibrant.cohorts.studies import field_columns
 from calibrant.conditions import UNCERTAIN, reported
 from calibrant.io.tables.write import write_table
 from calibrant.live.ledger import PAGE, TABLE
 from calibrant.live.release import Release
+from calibrant.prompts import FIELD
 from calibrant.report.page import TEMPLATES
 
 COLUMNS = [
     *("study_id", "patient_id", "date", "decision", "reason", "draft", "findings", "score"),
     *("threshold", "p_value", "release", "decided_at", "accession", "file"),
 ]
+_NOT_OF_ANSWERS = ["findings", "accession", "file"]
 
 
 def save_batch(decided: pd.DataFrame, release: Release, holds: list[str], folder: Path) -> None:
-    write_table(decision_table(decided, release.annotator), folder / TABLE)
+    write_table(decision_table(decided, release), folder / TABLE)
     _save_page(decided, release, holds, folder / PAGE)
 
 
-def decision_table(decided: pd.DataFrame, annotator: Annotator) -> pd.DataFrame:
+def decision_table(decided: pd.DataFrame, release: Release) -> pd.DataFrame:
     """What a user is given of the ledger's decisions."""
+    annotator, fields = release.annotator, field_columns(decided)
+    wanted = pd.Index(["passed", *COLUMNS, *annotator.columns, *fields])
+    decided = decided.reindex(columns=wanted)  # There may be no rows, and so no columns.
     labels = decided[list(annotator.columns)].to_numpy()
     table = decided.assign(
         decision=np.where(decided["passed"], "pass", "review"),
         findings=["; ".join(_findings(row, annotator)) for row in labels],
         score=decided["score"].replace(-np.inf, np.nan),
     )
-    return table[COLUMNS].sort_values(["date", "study_id"])
+    table = table.sort_values(["date", "study_id"])
+    if not release.takes_questions:
+        return table[COLUMNS]
+    names = {"study_id": "id", "patient_id": "user_id"}
+    plain = {column: column.removeprefix(FIELD) for column in fields}
+    names |= {old: new for old, new in plain.items() if new not in (*COLUMNS, *names.values())}
+    return table[[*COLUMNS, *fields]].drop(columns=_NOT_OF_ANSWERS).rename(columns=names)
 
 
 def _findings(labels: np.ndarray, annotator: Annotator) -> list[str]:
@@ -59,13 +71,14 @@ def _save_page(decided: pd.DataFrame, release: Release, holds: list[str], path: 
         passed=decided["passed"].sum(),
         reasons=Counter(decided.loc[~decided["passed"], "reason"]).most_common(),
         decided_at=decided["decided_at"].iloc[0],
-        studies=(_card(row, release.annotator) for row in rows),
+        studies=(_card(row, release) for row in rows),
     )
     with path.open("w", encoding="utf-8") as file:
         file.writelines(page)
 
 
-def _card(study: dict[Any, Any], annotator: Annotator) -> dict[str, Any]:
+def _card(study: dict[Any, Any], release: Release) -> dict[str, Any]:
+    annotator = release.annotator
     labels = np.array([study[name] for name in annotator.columns])
     drafted = study["sample"] >= 0
     numbers = {
@@ -75,6 +88,11 @@ def _card(study: dict[Any, Any], annotator: Annotator) -> dict[str, Any]:
     }
     return study | {
         "image": _jpeg(study["pixels"]) if isinstance(study["pixels"], bytes) else None,
+        "fields": {
+            name.removeprefix(FIELD): cell
+            for name, cell in study.items()
+            if name.startswith(FIELD) and pd.notna(cell)
+        },
         "drafted": drafted,
         "findings": _findings(labels, annotator),
         "numbers": numbers,
@@ -85,10 +103,13 @@ def _card(study: dict[Any, Any], annotator: Annotator) -> dict[str, Any]:
 def _dissent(
     study: dict[Any, Any], draft: np.ndarray, annotator: Annotator
 ) -> list[dict[str, Any]]:
-    """The samples whose findings differ from the draft's, each once."""
+    """The samples whose findings differ from the draft's, each once; without any, whose texts."""
+    counts = Counter(study["texts"])
+    if not annotator.columns:
+        others = (text for text in counts if text != study["draft"])
+        return [{"text": text, "count": counts[text], "adds": [], "omits": []} for text in others]
     called = reported(np.reshape(study["labels"], (len(study["texts"]), len(draft)))[:, :-1])
     own, names = reported(draft[:-1]), np.array(annotator.columns[:-1])
-    counts = Counter(study["texts"])
     return [
         {"text": text, "count": counts[text], "adds": names[has & ~own], "omits": names[own & ~has]}
         for text, has in dict(zip(study["texts"], called, strict=True)).items()

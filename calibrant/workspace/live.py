@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from calibrant.errors import InputError
-from calibrant.live.ledger import DECISIONS, LIFT
+from calibrant.live.ledger import AUDIT, DECISIONS, LIFT
 from calibrant.workspace import ledger
 from calibrant.workspace.ledger import LEDGER, suspension
 from calibrant.workspace.versions import DATA, STORE, Versions, live_release
 
 if TYPE_CHECKING:
-    from calibrant.annotators import Annotator
     from calibrant.live.index import Index
+    from calibrant.live.release import Release
 
 AUDIT_PAGE, AUDIT_TABLE = DATA / "report/audit.html", DATA / "report/audit.csv"
 AUDITED = DATA / "audited"
@@ -62,7 +62,7 @@ def triage(
     from calibrant.workspace import releases
 
     if out and out.resolve().is_relative_to(source.resolve()):
-        raise InputError("--out would be read as a manifest there: put it outside IMAGES.")
+        raise InputError("--out would be read as input there: put it outside INBOX.")
     versions = Versions()
     release = releases.obtain_live(versions)
     with open_ledger(versions) as index:
@@ -70,7 +70,7 @@ def triage(
         work = Triage(release, machine, index, memo, save_batch, by_batch, no_patient_seen)
         intake = work.run(Inbox(source, index, reread=out is not None))
         if out:
-            _export(index, work.tally.decided + intake.repeated, release.annotator, out)
+            _export(index, work.tally.decided + intake.repeated, release, out)
     tally = work.tally
     return {
         "release": release.name,
@@ -103,11 +103,11 @@ def audit_by_month(reports: Path) -> tuple[dict[str, Any], pd.DataFrame]:
     release = releases.obtain_live(versions)
     with open_ledger(versions) as index:
         work = Audit(index, lambda name: releases.obtain(name, versions), releases.machine())
-        found = work.run(Inbox(reports, index))
+        found = work.run(Inbox(reports, index, use=AUDIT), release.takes_questions)
         months = by_month(index)
-    write_table(months, AUDIT_TABLE)
+    write_table(months.rename(columns=release.worded), AUDIT_TABLE)
     holds = list(filter(None, [suspension(), release.caveat()]))
-    save_page(months, release.settings.alpha, holds, AUDIT_PAGE)
+    save_page(months, release, holds, AUDIT_PAGE)
     passed = months[months["passed"] & ~months["total"]]
     summary = {
         "release": release.name,
@@ -125,20 +125,20 @@ def audit_by_month(reports: Path) -> tuple[dict[str, Any], pd.DataFrame]:
 def join_cohort() -> int:
     """Add the audited studies to the cohort of the next run, and count them."""
     from calibrant.live.joining import write_audited
+    from calibrant.workspace import releases
     from calibrant.workspace.params import change_params
 
-    with open_ledger(Versions()) as index:
-        count = write_audited(index, AUDITED)
+    versions = Versions()
+    with open_ledger(versions) as index:
+        count = write_audited(index, releases.obtain_live(versions), AUDITED)
     change_params({"ingest.additions": AUDITED.as_posix()})
     return count
 
 
-def _export(index: "Index", study_ids: list[str], annotator: "Annotator", out: Path) -> None:
+def _export(index: "Index", study_ids: list[str], release: "Release", out: Path) -> None:
     from calibrant.io.tables.write import write_table
-    from calibrant.report.triage import COLUMNS, decision_table
+    from calibrant.report.triage import decision_table
 
     studies = index.look_up("study_id, batch", dict.fromkeys(study_ids))
-    if studies.empty:
-        write_table(pd.DataFrame(columns=COLUMNS), out)
-    else:
-        write_table(decision_table(index.stored(DECISIONS, studies), annotator), out)
+    decided = index.stored(DECISIONS, studies) if len(studies) else studies
+    write_table(decision_table(decided, release), out)

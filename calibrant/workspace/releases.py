@@ -9,12 +9,23 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from calibrant import kinds
+from calibrant.cohorts.store import has_images
 from calibrant.errors import InputError
-from calibrant.io.artifacts import read_parquet
+from calibrant.io.artifacts import read_json, read_parquet
 from calibrant.io.atomic import publish, staging
 from calibrant.live.index import Index
 from calibrant.live.ledger import number
-from calibrant.live.release import GENERATOR, LABELER, NLI, Machine, Release, Settings, digest
+from calibrant.live.release import (
+    ENCODER,
+    GENERATOR,
+    LABELER,
+    NLI,
+    Machine,
+    Release,
+    Settings,
+    digest,
+)
+from calibrant.prompts import FIELD
 from calibrant.tasks import outputs
 from calibrant.tasks.settings import Params
 from calibrant.tasks.settings.file import PARAMS, load_params, read_yaml
@@ -25,6 +36,7 @@ if TYPE_CHECKING:
     from calibrant.live.freeze import FinishedRun
 
 FOLDER = DATA / "releases"
+_INGESTED, _SIGNATURE = DATA / "ingest", DATA / "generate/signature.json"
 
 
 def names() -> list[str]:
@@ -52,10 +64,6 @@ def obtain_live(versions: Versions) -> Release:
     if not name:
         raise InputError("no release is live: finish a run, and then run `calibrant release`.")
     return obtain(name, versions)
-
-
-def live_caveat() -> str:
-    return obtain_live(Versions()).caveat()
 
 
 def machine() -> Machine:
@@ -93,7 +101,9 @@ def check(name: str, versions: Versions) -> None:
 
     release = obtain(name, versions)
     release.verify()
-    check_probes(Models(release, machine()))
+    models = Models(release, machine())
+    models.check_signature()
+    check_probes(models)
 
 
 def _add(partial: Path, versions: Versions) -> str:
@@ -104,7 +114,7 @@ def _add(partial: Path, versions: Versions) -> str:
     if name and LEDGER.breach(name) and obtain(name, versions).decides_like(partial):
         raise InputError(
             f"this would pass just what the suspended release {name} did. Recalibrate on recent "
-            "studies, retrain, or lower alpha."
+            "data, retrain, or lower alpha."
         )
     folder = FOLDER / f"{max(map(number, known), default=0) + 1}-{ending}"
     shutil.rmtree(folder, ignore_errors=True)  # from a run that was killed before it recorded
@@ -152,16 +162,21 @@ def _finished_run(params: Params) -> "FinishedRun":
     from calibrant.live.probes import COUNT
     from calibrant.models.hub import locate
 
-    who, annotator = ["study_id", "patient_id"], outputs.read_drafting().annotator
+    fields = [FIELD + name for name in params.prompt_columns]
+    who, annotator = ["study_id", "patient_id", *fields], outputs.read_drafting().annotator
     studies = read_parquet(DATA / "fit/scores.parquet")
     studies = studies.join(read_parquet(outputs.FEATURES, annotator.columns))
+    studies = studies.join(outputs.by_study(outputs.REST, studies["study_id"], *fields))
+    trained = read_parquet(outputs.TRAINING, ["study_id"])["study_id"]
     calibration = studies[studies["split"] == "calibration"].reset_index(drop=True)
     if calibration.empty:
         raise InputError("no study is in the calibration split: see the split settings.")
     fitted = studies.loc[studies["split"].isin(["tuning", "training"]), who]
+    cohort = read_parquet(_INGESTED / "studies.parquet", who)
     models = {
         GENERATOR: params.generator_spec.get("weights"),
-        LABELER: DATA / "labeler",
+        ENCODER: has_images(_INGESTED) and params.image_encoder,
+        LABELER: annotator.columns and DATA / "labeler",
         NLI: params.nli_model,
     }
     elsewhere = params.holdout.trained_patients
@@ -170,9 +185,10 @@ def _finished_run(params: Params) -> "FinishedRun":
         scorer=DATA / "fit/scorer.json",
         calibration=calibration,
         evidence=outputs.read_samples(calibration["study_id"].head(10 * COUNT), annotator),
-        fitted=pd.concat([read_parquet(outputs.TRAINING, who), fitted]),
+        fitted=pd.concat([cohort[cohort["study_id"].isin(trained)], fitted], ignore_index=True),
+        tested=studies.loc[studies["split"] == "test", who],
         trained_elsewhere=read_patients(elsewhere) if elsewhere else [],
-        images=DATA / "ingest",
+        images=_INGESTED,
         mostly_dicom=_metrics("ingest")["mostly_dicom"],
     )
 
@@ -185,7 +201,7 @@ def _settings(params: Params) -> Settings:
         delta=params.select.delta,
         by_finding=params.select.strata == "finding",
         # That of the run, which may have been made on another machine.
-        precision=(_metrics("label") | _metrics("generate"))["precision"],
+        precision=(_metrics("label") | _metrics("generate")).get("precision", "float32"),
         n_samples=int(samples["sample"].max()) + 1,
         sampling=None if params.generate.samples else params.sampling,
         image_size=params.ingest.image_size,
@@ -193,9 +209,18 @@ def _settings(params: Params) -> Settings:
         has_verdicts=outputs.GIVEN_VERDICTS.exists(),
         checkpoint=params.labeler.checkpoint,
         generator=generator | {"weights": GENERATOR} if generator.get("weights") else generator,
-        break_ties=params.select.break_ties,
+        break_ties=params.select.break_ties or not _metrics("fit")["studies"]["training"],
         seed=params.seed,
+        task=params.ingest.task,
+        needs_images=has_images(_INGESTED) and "image" in params.fit.features,
+        fields=params.prompt_columns,
+        optional_fields=[name for name in params.prompt_columns if _has_empty_cells(name)],
+        signature=read_json(_SIGNATURE) if _SIGNATURE.exists() else {},
     )
+
+
+def _has_empty_cells(name: str) -> bool:
+    return bool((read_parquet(outputs.REST, [FIELD + name]) == "").any(axis=None))
 
 
 def _metrics(stage: str) -> dict[str, Any]:

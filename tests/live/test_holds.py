@@ -38,6 +38,7 @@ def nights(tmp_path):
         studies = pd.DataFrame({"study_id": ids, "patient": patients or ids, "score": scores})
         studies = studies.assign(
             **dict.fromkeys(["fault", "gate", "given_id", "sent_as", "content", "file"], ""),
+            patient_id=studies["patient"],
             **dict.fromkeys(["trained", "nameless", *CONDITIONS], False),
             **{"familiar": True, "stratum": stratum, "accession": "", "day": "2026-01-01"},
         )

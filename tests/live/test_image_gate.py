@@ -21,6 +21,7 @@ from calibrant.live.image_gate import ImageGate, are_equalised, pictures, tones
 from calibrant.live.intake.arrivals import Intake
 from calibrant.live.intake.images import image_arrivals
 from calibrant.live.intake.inbox import Inbox
+from calibrant.live.intake.listing import list_images
 from calibrant.live.reasons import Reason
 from calibrant.live.release import PROBES, Release
 from calibrant.workspace import live, releases
@@ -43,9 +44,8 @@ def chests(shared):
 
 def arrive(folder, release):
     with live.open_ledger(Versions()) as index:
-        arrivals = image_arrivals(
-            Inbox(folder, index), Intake(index), release.read_image, release.bars_dicom
-        )
+        inbox, reading = Inbox(folder, index), (release.read_image, release.bars_dicom)
+        arrivals = image_arrivals(list_images(inbox)[0], inbox, Intake(index), *reading)
         return {one.given_id: (one.fault, one.file, bool(one.inputs["pixels"])) for one in arrivals}
 
 

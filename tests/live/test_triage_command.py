@@ -274,5 +274,5 @@ def test_bad_input_names_its_cause(workspace, calibrant, tmp_path):
     ]:
         (tmp_path / name).write_text(content)
         assert cause in calibrant("triage", tmp_path / name, status=1)
-    assert "outside IMAGES" in calibrant("triage", tmp_path, "--out", tmp_path / "e.csv", status=1)
+    assert "outside INBOX" in calibrant("triage", tmp_path, "--out", tmp_path / "e.csv", status=1)
     assert live.LEDGER.batches() == []

@@ -16,7 +16,8 @@ from websockets.sync.client import connect
 from calibrant.errors import InputError
 from calibrant.workspace import schedule
 
-from .driver import EVERY_STAGE
+from ..live.questions import save, sums
+from .driver import EVERY_STAGE, MARKER, init
 from .test_nothing_leaks import assert_no_leak, shareable_bytes
 
 GRACE = timedelta(minutes=10)
@@ -149,6 +150,25 @@ def test_a_scheduled_run_is_summarised_in_the_ui_and_committed(finished, serve, 
     page.close()
     server.kill()
     assert_no_leak(finished)
+
+
+@pytest.mark.slow
+def test_questions_are_triaged_and_audited_on_a_schedule(env, serve, tmp_path):
+    workspace = init(tmp_path / "w", env, "--cohort", save(sums(600), tmp_path / "cohort.jsonl"))
+    workspace.set({"study.labelled": [100], "study.splits": 2})
+    workspace.run("reports")
+    workspace.calibrant("release")
+    rows = [row | {"question": f"{MARKER} {row['question']}"} for row in sums(40, 1000)]
+    inbox = save(rows, tmp_path / "in/a.jsonl", "id", "question", "greedy", "samples").parent
+    later = save(rows, tmp_path / "later.jsonl", "id", "references")
+    server = serve(workspace, "--cron", "0 0 29 2 *", "--inbox", inbox, "--reports", later)
+
+    for job, said in [("triage", "questions: 40"), ("audit", "new references: 40")]:
+        assert server.ended(server.trigger(job))["state_type"] == "COMPLETED"
+        server.wait_for("artifacts", lambda artifact, said=said: said in artifact["data"])
+    assert "audit: succeeded" in workspace.calibrant("status").text
+    assert MARKER not in server.kill().text
+    assert [where for where, found in shareable_bytes(workspace) if MARKER.encode() in found] == []
 
 
 @pytest.mark.slow

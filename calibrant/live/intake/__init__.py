@@ -1,1 +1,1 @@
-"""What arrives in an inbox: images, samples and later reports."""
+"""What arrives in an inbox: images, questions, samples and later references."""

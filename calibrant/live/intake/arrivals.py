@@ -28,7 +28,7 @@ class Arrival:
     fault: str = ""
     file: str = ""
     content: str = ""
-    inputs: dict[str, Any] = field(default_factory=dict)  # pixels, or the team's own samples
+    inputs: dict[str, Any] = field(default_factory=dict)  # pixels, fields, or the team's samples
     paths: list[str] = field(default_factory=list)
 
     @property

@@ -15,7 +15,7 @@ from calibrant.cohorts.patients import study_keys
 from calibrant.errors import InputError
 from calibrant.live.intake.arrivals import Arrival, Intake, keys_of
 from calibrant.live.intake.inbox import Inbox
-from calibrant.live.intake.listing import ImageFile, list_images, opened
+from calibrant.live.intake.listing import ImageFile, opened
 from calibrant.live.reasons import Reason
 from calibrant.progress import progress
 
@@ -25,9 +25,10 @@ Load = Callable[[str], Image.Image]
 Study = tuple[Arrival, list[ImageFile]]  # its files, the best view first
 
 
-def image_arrivals(inbox: Inbox, intake: Intake, load: Load, bars_dicom: bool) -> Iterator[Arrival]:
+def image_arrivals(
+    listed: list[ImageFile], inbox: Inbox, intake: Intake, load: Load, bars_dicom: bool
+) -> Iterator[Arrival]:
     """The new studies that are whole, or have been broken for so long that they go to review."""
-    listed, tables = list_images(inbox)
     # Decoders and hashes release the interpreter's lock while they work.
     with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
         studies = _new_studies(listed, inbox, intake, pool, bars_dicom)
@@ -41,8 +42,8 @@ def image_arrivals(inbox: Inbox, intake: Intake, load: Load, bars_dicom: bool) -
                     yield arrival
                 else:
                     intake.waiting += 1
+                    intake.tables = []
                     inbox.remember(study[0].paths, done=False)
-    intake.tables = [] if intake.waiting else tables
 
 
 def _new_studies(
@@ -90,8 +91,10 @@ def _unseen(files: list[ImageFile], intake: Intake, done: list[str]) -> Iterator
             continue
         best = group[0]
         day = next((file.day for file in group if file.day), "")
-        about = best.patient_id, patient, day, best.accession, best.fault
-        yield Arrival(sent_as, best.study_id or best.name, *about, paths=paths), group
+        inputs = next((file.inputs for file in group if file.inputs is not None), None)
+        fault = Reason.UNLISTED if inputs is None else best.fault
+        about = best.study_id or best.name, best.patient_id, patient, day, best.accession, fault
+        yield Arrival(sent_as, *about, inputs=inputs or {}, paths=paths), group
 
 
 def _by_study(files: list[ImageFile]) -> dict[tuple[str, str], list[ImageFile]]:
@@ -163,5 +166,5 @@ def _when_whole(
         file=best.name,
         content=best.content if pixels else "",
         fault=arrival.fault or ("" if pixels else fault if best.content else Reason.MISSING),
-        inputs={"pixels": pixels},
+        inputs=arrival.inputs | {"pixels": pixels},
     )

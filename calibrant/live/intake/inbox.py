@@ -32,7 +32,8 @@ class Entry:
 class Inbox:
     """A file or a folder, of which only what has changed since it was dealt with is opened."""
 
-    def __init__(self, source: Path, index: Index, reread: bool = False) -> None:
+    def __init__(self, source: Path, index: Index, reread: bool = False, use: str = "") -> None:
+        """A file that is done with for one `use` is still new to another."""
         if not source.exists():
             raise InputError(f"{source} does not exist")
         self.source = source
@@ -43,7 +44,7 @@ class Inbox:
             Entry(os.fsencode(name or source.name).decode(errors="replace"), path)
             for name, path in walk(source)
         )
-        self._reread = reread
+        self._reread, self._use = reread, use
         self.new = [e for e in self.entries if not self.is_folder or self.needs(e.path)]
         self.settle([entry.path for entry in self.new])
 
@@ -75,7 +76,7 @@ class Inbox:
 
     def remember(self, paths: list[str], done: bool) -> None:
         """Call it with `done` only once the ledger has what came of these files."""
-        rows = ((os.fsencode(path), self.stamp(path), time.time(), done) for path in paths)
+        rows = ((self._key(path), self.stamp(path), time.time(), done) for path in paths)
         with self._database:
             self._database.executemany(
                 """INSERT OR REPLACE INTO files VALUES (?1, ?2, coalesce(
@@ -100,9 +101,12 @@ class Inbox:
         table.attrs["name"] = place
         return table
 
+    def _key(self, path: str) -> bytes:
+        return os.fsencode(self._use + path)
+
     def _remembered(self, path: str, column: str) -> float | None:
         query = f"SELECT {column} FROM files WHERE path = ? AND stamp = ?"
-        row = self._database.execute(query, (os.fsencode(path), self.stamp(path))).fetchone()
+        row = self._database.execute(query, (self._key(path), self.stamp(path))).fetchone()
         return row and row[0]
 
 

@@ -2,11 +2,15 @@
 
 import os
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from calibrant.cohorts.fields import copies_report, stored_fields
+from calibrant.cohorts.formats.manifest import read_reports
 from calibrant.cohorts.formats.mimic import Mimic
 from calibrant.cohorts.images import dicom
 from calibrant.cohorts.images.table import (
@@ -31,6 +35,7 @@ from calibrant.cohorts.images.views import (
     image_ranks,
 )
 from calibrant.cohorts.patients import PATIENT
+from calibrant.errors import InputError
 from calibrant.io.fingerprint import digest_file
 from calibrant.io.tables.columns import find_column, given_texts, require_column
 from calibrant.live.intake.inbox import Entry, Inbox
@@ -58,6 +63,8 @@ class ImageFile:
     content: str = ""  # a hash, once the file has been opened
     unfit: str = ""  # why its header rules it out, whatever its view
     is_usable: bool = False  # known once it is ranked among its study's files
+    # What its table gives of its study: fields or samples. None until a table that must has come.
+    inputs: dict[str, Any] | None = field(default_factory=dict)
 
     @property
     def sent_as(self) -> str:
@@ -68,23 +75,29 @@ class ImageFile:
         return self.path.lower().endswith(PICTURES)
 
 
-def list_images(inbox: Inbox) -> tuple[list[ImageFile], list[str]]:
+def list_images(inbox: Inbox, fields: Sequence[str] = ()) -> tuple[list[ImageFile], list[str]]:
     """The files that may be new, none of them opened yet, and the tables that named them."""
     mimic = Mimic.recognise((entry.name, entry.path) for entry in inbox.entries)
-    if inbox.is_folder and mimic and "metadata" in mimic.files:
+    if inbox.is_folder and mimic and not fields and "metadata" in mimic.files:
         return _of_mimic(mimic, inbox), []
     listed: list[ImageFile] = []
     tables = []
     for entry in inbox.new:
         if entry.is_table and inbox.is_changing(entry.path):
             return [], []  # Its images would be taken for studies of unknown patients.
-        if entry.is_table and (rows := _of_manifest(entry, inbox)) is not None:
+        if entry.is_table and (rows := _of_manifest(entry, inbox, fields)) is not None:
             listed += rows
             tables.append(entry.path)
     has_manifest = tables or any(e.is_table and inbox.is_done(e.path) for e in inbox.entries)
     named = {file.path for file in listed}
     others = (entry for entry in inbox.new if not entry.is_table and entry.path not in named)
-    return listed + [_of_path(entry, bool(has_manifest)) for entry in others], tables
+    unlisted = [_of_path(entry, bool(has_manifest)) for entry in others]
+    if fields and unlisted and not has_manifest:
+        raise InputError(
+            "this release's prompt needs a manifest beside the images, with the columns "
+            f"{', '.join(['image', *fields])}."
+        )
+    return listed + [replace(file, inputs=None) if fields else file for file in unlisted], tables
 
 
 def opened(file: ImageFile, bars_dicom: bool) -> ImageFile | None:
@@ -123,17 +136,41 @@ def about_studies(table: pd.DataFrame) -> pd.DataFrame:
     ids = read_ids(table)
     lacking = (ids["patient_id"] == "") & (find_column(table, *PATIENT) is not None)
     return ids.assign(
-        day=_days(read_dates(table)),
+        day=days(read_dates(table)),
         accession=given_texts(table, "accession_number", "accession"),
         fault=lacking.map({True: Reason.NO_PATIENT.value, False: ""}),
     )
 
 
-def _of_manifest(entry: Entry, inbox: Inbox) -> list[ImageFile] | None:
+def report_fields(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+    """The prompt's columns, none of which may copy a report that the table has too."""
+    if not names:
+        return table[[]]
+    reports = pd.Series([report.reference for report in read_reports(table)], table.index, "str")
+    return stored_fields(table, names, reports, copies_report)
+
+
+def by_study(rows: pd.DataFrame, studies: pd.Series) -> pd.DataFrame:
+    """A study's later rows often leave blank what its first row gave."""
+    return rows.mask(rows == "").groupby(studies, sort=False).first().fillna("")
+
+
+def _of_manifest(entry: Entry, inbox: Inbox, fields: Sequence[str]) -> list[ImageFile] | None:
     """None for a table in a folder that names no images."""
     table = inbox.read_table(entry, (*PATIENT, *STUDY, *IMAGE, *DATE, *VIEW))
     if inbox.is_folder and not find_column(table, *IMAGE):
         return None
+    rows = image_rows(table, entry, inbox)
+    studies = rows["study_id"].where(rows["study_id"] != "", rows["name"])
+    if fields:
+        rows["inputs"] = (
+            by_study(report_fields(table, fields), studies).loc[studies].to_dict("records")
+        )
+    return files_of(rows[studies != ""])
+
+
+def image_rows(table: pd.DataFrame, entry: Entry, inbox: Inbox) -> pd.DataFrame:
+    """For each row, what `ImageFile` holds of it."""
     require_column(table, *IMAGE)
     names, home = file_names(table), Path(entry.path).parent
     found = locate(names, image_folders(home))
@@ -146,10 +183,9 @@ def _of_manifest(entry: Entry, inbox: Inbox) -> list[ImageFile] | None:
         path=[os.path.normpath(home / path) for path in paths.tolist()],
         rank=image_ranks(table, pictures).mask(names == "", UNKNOWN),
     )
-    rows = rows[(rows["name"] != "") | (rows["study_id"] != "")]
-    if len(rows) and not inbox.is_folder:
+    if ((names != "") | (rows["study_id"] != "")).any() and not inbox.is_folder:
         refuse_no_files(table, found)
-    return _files(rows)
+    return rows
 
 
 def _of_mimic(mimic: Mimic, inbox: Inbox) -> list[ImageFile]:
@@ -159,9 +195,9 @@ def _of_mimic(mimic: Mimic, inbox: Inbox) -> list[ImageFile]:
     images = images[images["study_id"].isin(images.loc[arrived, "study_id"])]
     absent = f"{inbox.source}/" + images["name"]
     rows = images[["name", "study_id", "patient_id", "rank"]].assign(
-        path=images["image"].where(images["image"] != "", absent), day=_days(images["date"])
+        path=images["image"].where(images["image"] != "", absent), day=days(images["date"])
     )
-    return _files(rows)
+    return files_of(rows)
 
 
 def _of_path(entry: Entry, has_manifest: bool) -> ImageFile:
@@ -172,9 +208,9 @@ def _of_path(entry: Entry, has_manifest: bool) -> ImageFile:
     return ImageFile(name, entry.path, fault=Reason.UNLISTED if has_manifest else "")
 
 
-def _files(rows: pd.DataFrame) -> list[ImageFile]:
+def files_of(rows: pd.DataFrame) -> list[ImageFile]:
     return [ImageFile(**row) for row in rows.to_dict("records")]
 
 
-def _days(dates: pd.Series) -> pd.Series:
+def days(dates: pd.Series) -> pd.Series:
     return pd.to_datetime(dates).dt.strftime("%Y-%m-%d").fillna("")
