@@ -13,7 +13,7 @@ class ReservedLayer(DynamicLayer):
 
     def __init__(self, layer: DynamicLayer, rows: int, tokens: int) -> None:
         super().__init__()
-        vars(self).update(vars(layer))
+        self.__dict__.update(layer.__dict__)
         held: list[Any] = [layer.keys, layer.values]  # (rows, heads, tokens, width)
         self._room = [
             one.new_empty(rows, one.shape[1], one.shape[2] + tokens, one.shape[3]) for one in held
