@@ -70,7 +70,7 @@ def resume(
         log.warning(
             "The endpoint refused or left empty %d studies, which can't pass.", studies - answered
         )
-    if answered >= 20 and not varied:
+    if answered >= 20 and sampling.n_samples > 1 and not varied:
         log.warning("Every study's samples are all alike: does the server heed the temperature?")
     write_json(pin.signature, record)
 

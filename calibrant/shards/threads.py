@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 from calibrant.shards.job import Shard
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def as_finished(
