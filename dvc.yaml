@@ -195,7 +195,7 @@ stages:
       - data/split
 
   fit:
-    desc: Fit the predictor of alignment, and score every draft
+    desc: Score every draft, by a fitted predictor or with few labels by agreement
     cmd: python -m calibrant.tasks fit
     deps:
       - data/identity/fit.json

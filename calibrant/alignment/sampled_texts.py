@@ -66,7 +66,8 @@ def describe(studies: Studies, nli: Nli | None, learned: bool) -> tuple[np.ndarr
     for rows in equal_sized(studies):
         some = [studies[row] for row in rows]
         tokens = [[words(text) for text in texts] for texts in some]
-        parts.append((_features if learned else unlearned_scores)(tokens, nli and nli.logits(some)))
+        logits = nli.logits(some) if nli else None
+        parts.append((_features if learned else unlearned_scores)(tokens, logits))
         places.append(rows)
         barred[rows] = [
             bool(gate(texts[0], split[0], MAX_REPETITION))

@@ -114,24 +114,7 @@ class Selector(Estimator):
             most_studies: By default, as many as 98.5% of the calibration patients stay within.
         """
         new = type(self)(**self._checked_params())  # so that a refusal leaves this one as it was
-        new.form_, rows = Form.read(evidence)
-        if not len(rows):
-            raise InputError("the evidence is empty")
-        aligned = as_flags(aligned, "aligned", len(rows))
-        patients = as_patients(groups, len(rows))
-        if strata is not None:
-            codes, names = as_codes(strata, "strata", len(rows))
-            strata = np.fromiter(names, object)[codes]
-        trains = new._training_rows(patients, training)
-        new._learn(rows, aligned, patients, trains)
-        new.aligned_, new.patients_ = aligned[~trains], patients[~trains]
-        new.strata_ = None if strata is None else strata[~trains]
-        new.most_studies_ = as_limit(most_studies) or study_limit(new.patients_)
-        new.n_training_ = int(trains.sum())
-        trained = [] if groups is None else as_column(groups, "groups")[trains].tolist()
-        new._salt = content_key(new.scores_.tobytes()).hex()
-        new._trained = frozenset(map(new._mark, set(trained)))
-        new._finish()
+        new._fit(evidence, aligned, groups, strata, training, most_studies)
         for stale in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, stale)
         vars(self).update(vars(new) | self.get_params())
@@ -280,6 +263,34 @@ class Selector(Estimator):
             return np.zeros(rows, bool)
         codes, names = as_codes(groups, "groups", rows)
         return np.array([self._mark(name) in self._trained for name in names], bool)[codes]
+
+    def _fit(
+        self,
+        evidence: Any,
+        aligned: Any,
+        groups: Any,
+        strata: Any,
+        training: Any,
+        most_studies: int | None,
+    ) -> None:
+        self.form_, rows = Form.read(evidence)
+        if not len(rows):
+            raise InputError("the evidence is empty")
+        aligned = as_flags(aligned, "aligned", len(rows))
+        patients = as_patients(groups, len(rows))
+        if strata is not None:
+            codes, names = as_codes(strata, "strata", len(rows))
+            strata = np.fromiter(names, object)[codes]
+        trains = self._training_rows(patients, training)
+        self._learn(rows, aligned, patients, trains)
+        self.aligned_, self.patients_ = aligned[~trains], patients[~trains]
+        self.strata_ = None if strata is None else strata[~trains]
+        self.most_studies_ = as_limit(most_studies) or study_limit(self.patients_)
+        self.n_training_ = int(trains.sum())
+        trained = [] if groups is None else as_column(groups, "groups")[trains].tolist()
+        self._salt = content_key(self.scores_.tobytes()).hex()
+        self._trained = frozenset(map(self._mark, set(trained)))
+        self._finish()
 
     def _checked_params(self) -> dict[str, Any]:
         if self.predictor not in (None, "auto", *PREDICTORS):

@@ -48,13 +48,14 @@ def lexical_features(
 
 
 def agreement(similarity: np.ndarray, draft: np.ndarray) -> np.ndarray:
-    """The mean of how alike the draft and the other samples are, and how alike any two are.
+    """How alike the draft and the other samples are, and how alike any two are, as a geometric
+    mean: a draft gains nothing from samples that agree on another answer.
 
     similarity: (n, M, M), symmetric.
     """
     size = similarity.shape[1]
     to_others = np.where(np.eye(size), 0.0, similarity).sum(axis=2) / max(size - 1, 1)
-    return (to_others[np.arange(len(draft)), draft] + to_others.mean(axis=1)) / 2
+    return np.sqrt(to_others[np.arange(len(draft)), draft] * to_others.mean(axis=1))
 
 
 def entailment(logits: np.ndarray) -> np.ndarray:

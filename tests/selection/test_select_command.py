@@ -201,4 +201,4 @@ def test_lists_of_samples_and_their_scores(command):
     known = table.assign(aligned=table["draft"] == "a")
     decided, said = command(known, table[:3], "--samples", "draft", "samples")
     assert decided["selected"].tolist() == [1, 0, 0] and "samples' agreement" in said
-    assert decided["score"].astype(float).tolist() == pytest.approx([1, 1 / 6, -np.inf], abs=1e-5)
+    assert decided["score"].astype(float).tolist() == pytest.approx([1, 0, -np.inf], abs=1e-5)

@@ -10,3 +10,11 @@ def test_the_python_examples_run():
         names = {}
         exec(example, names)
         assert names["result"].selected.any()
+
+
+def test_the_services_example_runs(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/selector.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    exec(example, names := {})
+    assert names["audit"].error < 0.1
