@@ -231,6 +231,7 @@ def test_a_team_with_its_own_generator(workspace, calibrant, rerun, decisions, t
         "generate.samples": "own.csv",
         "holdout.no_patient_seen": True,
         "select.strata": "finding",
+        "fit.features": ["uncertainty", "likelihood", "labels", "conditions"],  # so no images
     }
     # The verdicts judge, so the criterion may be one-sided.
     rerun("holdout", own | {"criterion.invent_no_pathology": False}, skip=["labeler"])
@@ -309,7 +310,7 @@ def test_a_generator_from_a_new_file(
     (weights / "reports.txt").write_text("|".join(texts))
     model = {"kind": "stock", "weights": str(weights), "ending": "."}
     changes = {"generate.model": model, "holdout.no_patient_seen": True, "select.alpha": 0.8}
-    rerun("holdout", changes, skip=["labeler"])
+    rerun("holdout", changes | {"embed.encoder": None}, skip=["labeler"])
     calibrant("release", "--promote")
 
     # The release has its own copy of the weights and the options.
