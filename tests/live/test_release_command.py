@@ -310,7 +310,7 @@ def test_a_generator_from_a_new_file(
     (weights / "reports.txt").write_text("|".join(texts))
     model = {"kind": "stock", "weights": str(weights), "ending": "."}
     changes = {"generate.model": model, "holdout.no_patient_seen": True, "select.alpha": 0.8}
-    rerun("holdout", changes | {"embed.encoder": None}, skip=["labeler"])
+    rerun("holdout", changes, skip=["labeler"])
     calibrant("release", "--promote")
 
     # The release has its own copy of the weights and the options.
