@@ -105,7 +105,7 @@ study:
 
 sets:
   alpha: 0.1  # the share of sets that may miss the true class
-  score: auto  # aps, raps, saps or lac; auto picks the one with the smallest sets
+  score: auto  # aps, raps, saps or lac; auto keeps untuned lac unless another choice is clearly smaller
   scaling: confts  # confts, temperature, platt, vector, entropy or null
   allow_empty: false  # whether a set may leave out even the top class
   class_conditional: false  # whether the guarantee holds for each class apart

@@ -17,7 +17,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import softmax
 
 from calibrant import uncertainty_features
-from calibrant.alignment.lexical import words
+from calibrant.lexical import words
 
 SCORER, TOKENIZER = RougeScorer(["rougeL"]), DefaultTokenizer()
 

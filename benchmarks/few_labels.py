@@ -24,13 +24,13 @@ from threadpoolctl import threadpool_limits
 
 from calibrant import Selector, select
 from calibrant.alignment.evidence import Evidence, Labelled
-from calibrant.alignment.lexical import words
 from calibrant.alignment.sampled_texts import unlearned_scores
 from calibrant.alignment.study import PAPERS_METHOD, Trial
 from calibrant.alignment.uncertainty import lexical_features, nli_features
 from calibrant.annotators import ANNOTATORS
 from calibrant.conformal.selection.bh import Selection
 from calibrant.conformal.selection.summary import outcome
+from calibrant.lexical import words
 
 NLI = "cross-encoder/nli-deberta-v3-xsmall"
 BATCH = 500

@@ -12,10 +12,10 @@ import pandas as pd
 from calibrant import kinds
 from calibrant.alignment.evidence import Samples
 from calibrant.alignment.gates import Phrasing, gate
-from calibrant.alignment.lexical import Words, ascii_words, words
 from calibrant.alignment.uncertainty import UNCERTAINTY_FEATURES, lexical_features, nli_features
 from calibrant.annotators import ANNOTATORS, LABEL_FEATURES, Annotator
 from calibrant.criteria import Criterion, Texts
+from calibrant.lexical import Words, ascii_words, words
 
 FAMILIES = {
     "uncertainty": UNCERTAINTY_FEATURES,

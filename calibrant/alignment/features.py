@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from calibrant.alignment.lexical import words
 from calibrant.alignment.uncertainty import (
     UNCERTAINTY_FEATURES,
     feature_of,
@@ -14,6 +13,7 @@ from calibrant.alignment.uncertainty import (
     nli_features,
 )
 from calibrant.errors import InputError
+from calibrant.lexical import words
 
 BATCH = 1000
 

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from calibrant.alignment.lexical import Words, whole_words
+from calibrant.lexical import Words, whole_words
 
 PHRASE = 4  # words
 MAX_REPETITION = 0.6  # an impression that restates all of the findings stays under 0.5

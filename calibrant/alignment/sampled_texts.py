@@ -10,7 +10,6 @@ import numpy as np
 
 from calibrant.alignment.features import equal_sized
 from calibrant.alignment.gates import MAX_REPETITION, gate
-from calibrant.alignment.lexical import Words, rouge_l, words
 from calibrant.alignment.uncertainty import (
     LENGTH_WEIGHT,
     agreement,
@@ -20,6 +19,7 @@ from calibrant.alignment.uncertainty import (
 )
 from calibrant.errors import InputError
 from calibrant.io.hashes import content_key, hash_model
+from calibrant.lexical import Words, rouge_l, words
 
 Studies = Sequence[Sequence[str]]
 LOTS = 2**16  # few enough that a stored lot gives no text away

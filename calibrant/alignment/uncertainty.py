@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calibrant.alignment.lexical import Words, jaccard, rouge_l
+from calibrant.lexical import Words, jaccard, rouge_l
 
 TEMPERATURES = (0.1, 0.25, 0.5, 1.0, 3.0, 5.0, 7.0)
 CUTOFFS = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9)

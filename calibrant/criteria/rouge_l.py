@@ -6,9 +6,9 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from calibrant.alignment.lexical import rouge_l, words
 from calibrant.criteria import Texts, alternatives
 from calibrant.errors import InputError
+from calibrant.lexical import rouge_l, words
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from calibrant.live.ledger import Ledger
 REVIEW, FILE = "review", "verdicts.parquet"
 # A study that was dealt, and then neither aligned nor misaligned, counts as skipped.
 DEALT, SKIPPED, ALIGNED, MISALIGNED = "dealt", "skipped", "aligned", "misaligned"
-# All are text. `id` is unique, `draft` is the `digest` of what was shown, and `at` is ISO 8601, UTC.
+# All text. `id` is unique, `draft` is the `digest` of what was shown, and `at` is ISO, in UTC.
 COLUMNS = ["id", "job", "release", "study_id", "draft", "verdict", "correction", "reader", "at"]
 
 

@@ -137,7 +137,8 @@ class Plan:
 
         params = self.params
         shares = Shares(**params.split.model_dump())
-        if patients and (why := out_of_reach(patients, shares, params.seed, params.select.alpha)):
+        levels = params.seed, params.select.alpha, params.fit.learn_from
+        if patients and (why := out_of_reach(patients, shares, *levels)):
             self.notes.append(f"Too few patients for select.alpha: {why}")
             self.out_of_reach = True
 

@@ -7,9 +7,9 @@ from rouge_score.tokenize import tokenize
 
 from calibrant import uncertainty_features
 from calibrant.alignment.drafts import gate
-from calibrant.alignment.lexical import ascii_words, words
 from calibrant.alignment.selector import select_drafts
 from calibrant.alignment.splits import half_of_patients
+from calibrant.lexical import ascii_words, words
 
 VOCABULARY = ["no", "Effusion,", "left", "lung.", "T8", "is\nclear", "5-mm", ""]
 TEXTS = st.lists(st.sampled_from(VOCABULARY), max_size=80).map(" ".join)
