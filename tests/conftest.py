@@ -55,3 +55,46 @@ def open_page():
         yield open_
         browser.close()
     assert not faults
+
+
+# The first words of whatever is cut off or sticks out. On a screen, a box may scroll instead.
+_OUT_OF_SIGHT = """scrolls => {
+    const lost = [], walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+    const parts = [...document.images];
+    while (walker.nextNode()) if (walker.currentNode.data.trim()) parts.push(walker.currentNode);
+    for (const part of parts) {
+        const range = document.createRange();
+        range.selectNode(part);
+        const box = range.getBoundingClientRect();
+        let edge = document.documentElement.clientWidth;
+        for (let around = part.parentElement; around; around = around.parentElement) {
+            const overflow = getComputedStyle(around).overflowX;
+            if (overflow == "visible") continue;
+            const reachable = scrolls && ["auto", "scroll"].includes(overflow);
+            edge = reachable ? Infinity : Math.min(edge, around.getBoundingClientRect().right);
+            break;
+        }
+        if (box.right > edge + 1 || box.left < -1) lost.push((part.data ?? part.alt).slice(0, 40));
+    }
+    return lost;
+}"""
+
+
+@pytest.fixture
+def fits(open_page):
+    """Open a page, and assert that it prints whole on A4 and reads in a 360-pixel window."""
+
+    def check(target):
+        page = open_page(target)
+        usual = page.viewport_size
+        # Between margins of 15 mm, A4 is 680 pixels wide.
+        for media, width, where in [("print", 680, "on A4"), ("screen", 360, "in a narrow window")]:
+            page.emulate_media(media=media)
+            page.set_viewport_size({"width": width, "height": 800})
+            lost = page.evaluate(_OUT_OF_SIGHT, media == "screen")
+            assert not lost, f"cut off {where}: {lost[:5]}"
+            assert page.evaluate("document.documentElement.scrollWidth") <= width, f"wide {where}"
+        page.set_viewport_size(usual)
+        return page
+
+    return check
