@@ -21,10 +21,10 @@ from PIL import Image
 
 from calibrant import kinds
 from calibrant.alignment.gates import gate
-from calibrant.endpoints import sampling as requests
 from calibrant.errors import InputError, TransientError
 from calibrant.generators import Drawing, Input
 from calibrant.generators.endpoint import Endpoint
+from calibrant.generators.endpoint import sampling as requests
 from calibrant.io.artifacts import read_json, read_parquet, write_parquet
 from calibrant.io.code import PACKAGE
 from calibrant.models.sampling.settings import Sampling

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Self
 from PIL import Image
 
 from calibrant import prompts
-from calibrant.endpoints import canaries
-from calibrant.endpoints.client import Client, Rejected, Reply
 from calibrant.errors import InputError, TransientError
 from calibrant.generators import Input
+from calibrant.generators.endpoint import canaries
+from calibrant.generators.endpoint.client import Client, Rejected, Reply
 from calibrant.models.sampling.settings import Sampling
 
 if TYPE_CHECKING:

@@ -8,15 +8,15 @@ from collections.abc import Iterable
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from calibrant.endpoints import canaries
+from calibrant.generators.endpoint import canaries
 from calibrant.io.hashes import content_key
 from calibrant.models.sampling.settings import Sampling
 from calibrant.progress import log
 from calibrant.shards.threads import map_in_threads
 
 if TYPE_CHECKING:
-    from calibrant.endpoints.chat import Chat
-    from calibrant.endpoints.client import Reply
+    from calibrant.generators.endpoint.chat import Chat
+    from calibrant.generators.endpoint.client import Reply
 
 Signature = dict[str, Any]
 Answer = dict[str, Any]  # `text`, and its tokens' `logprobs` if the server gives them

@@ -10,9 +10,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from calibrant.endpoints import signatures
 from calibrant.errors import InputError
 from calibrant.generators import Draw, Input
+from calibrant.generators.endpoint import signatures
 from calibrant.io.artifacts import read_json, write_json
 from calibrant.io.hashes import content_key
 from calibrant.models.sampling.settings import Sampling
@@ -22,8 +22,8 @@ from calibrant.shards.run import Stream, compute_as_answered
 from calibrant.shards.threads import as_finished, map_in_threads
 
 if TYPE_CHECKING:
-    from calibrant.endpoints.chat import Chat
-    from calibrant.endpoints.client import Choice, Reply
+    from calibrant.generators.endpoint.chat import Chat
+    from calibrant.generators.endpoint.client import Choice, Reply
 
 Sample = tuple[str, float, int, bool]  # as the fields of a Draw
 Samples = list[Sample] | None  # None if the server refused

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from urllib.parse import urlsplit
 
 from calibrant import prompts
-from calibrant.endpoints import sampling as requests
-from calibrant.endpoints import signatures
 from calibrant.errors import InputError
 from calibrant.generators import Draw, Input, Sampler
+from calibrant.generators.endpoint import sampling as requests
+from calibrant.generators.endpoint import signatures
 from calibrant.io.hashes import content_key
 from calibrant.models.sampling.settings import Sampling
 
 if TYPE_CHECKING:
-    from calibrant.endpoints.chat import Chat
+    from calibrant.generators.endpoint.chat import Chat
 
 MOST_CONCURRENCY = 512
 
@@ -91,7 +91,7 @@ class Endpoint:
             chat.greet()
 
     def _chat(self) -> "Chat":
-        from calibrant.endpoints.chat import Chat  # The client takes a second to import.
+        from calibrant.generators.endpoint.chat import Chat  # The client takes a second to import.
 
         return Chat(self)
 
