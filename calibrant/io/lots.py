@@ -10,6 +10,7 @@ _HASHES: dict[str, Callable[[int, object], bytes]] = {
     "holdout": lambda _, key: hashlib.sha256(f"holdout {key}".encode()).digest()[:6],
     "validation": lambda seed, key: hashlib.sha256(f"{seed} {key}".encode()).digest()[:8],
     "split": lambda seed, key: _blake(f"split/{seed}/{key}", 8),
+    "sample": lambda seed, key: _blake(f"sample/{seed}/{key}", 8),
     "classifier": lambda _, key: _blake(str(key), 4),
     "image gate": lambda _, key: _blake(f"gate/{key}", 8),
 }

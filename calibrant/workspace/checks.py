@@ -143,6 +143,17 @@ class Plan:
             self.out_of_reach = True
 
 
+def require_fresh(params: Params, last: str, fault: str) -> None:
+    """Raise unless this stage of the reports flow, and all before it, are up to date."""
+    identity.write_identities(params, [name for name in read_stages(params) if "@" not in name])
+    stages = {stage.name: stage for stage in dvc.read_flows(["reports"])["reports"]}
+    if not (stale := stages[last]).fresh:
+        while earlier := [stages[name] for name in stale.upstream if not stages[name].fresh]:
+            stale = earlier[0]
+        why = stale.reasons[0] if stale.reasons else "its output is missing or was changed"
+        raise InputError(f"{fault} (stage {stale.name}: {why}). Run `calibrant run reports` first.")
+
+
 def require_sources(params: Params, stage: str) -> None:
     """Raise unless all that the stage reads from outside is here, or can be downloaded."""
     given = sources(params).get(stage, Sources())

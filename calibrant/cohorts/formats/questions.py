@@ -62,6 +62,15 @@ class Questions:
         return assemble(studies.assign(reason=reason), None, None, needs_text=False)
 
 
+def read_asked(path: Path) -> dict[str, dict[str, str]]:
+    """By study: its passage, if it has one, and its question."""
+    table = read_table(path, EXPECTED)
+    names = {"context": find_column(table, *CONTEXT), "question": find_column(table, *QUESTION)}
+    cells = pd.DataFrame({name: texts(table, found) for name, found in names.items() if found})
+    rows = (dict(zip(cells.columns, row, strict=True)) for row in cells.to_numpy(object))
+    return dict(zip(question_ids(table), rows, strict=True))
+
+
 def prompt_places(table: pd.DataFrame) -> tuple[str, str]:
     """How a prompt names this table's passage, if it has one, and its question."""
     passage = next((f"{{{name}}}\n\n" for name in CONTEXT if find_column(table, name)), "")
