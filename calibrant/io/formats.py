@@ -11,7 +11,7 @@ FORMATS = {
     "release": 3,  # 2 reads images and NLI pairs anew; 3 names its generator
     "scorer": 3,  # 2 has the two-sided criterion; 3 names its annotator and criterion
     "selector": 1,
-    "sets": 2,  # 2 limits each patient's rows
+    "sets": 3,  # 2 limits each patient's rows; 3 may have several labels a row
     "store": 1,
 }
 

@@ -242,7 +242,7 @@ def test_it_follows_scikit_learn(generate):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 3}, "format 3, from a newer calibrant"),
+        ({"format": 4}, "format 4, from a newer calibrant"),
         ({"kind": "other"}, "not a saved PredictionSets"),
         ({"rule": {}}, "not a saved PredictionSets"),
     ],

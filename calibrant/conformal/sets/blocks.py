@@ -31,7 +31,7 @@ _LOOSE_SUM, _TIGHT_SUM = 0.2, 1e-5
 _VALUES_TO_INSPECT = 2**18
 
 
-def as_matrix(logits: Any) -> np.ndarray:
+def as_matrix(logits: Any, least_columns: int = 2) -> np.ndarray:
     """(rows, classes) numbers. Blocks check the values later, so that nothing is copied here."""
     try:
         matrix = as_array(logits)
@@ -41,7 +41,7 @@ def as_matrix(logits: Any) -> np.ndarray:
         raise InputError(
             "The logits must be numbers, one in every cell: leave out ids, labels and other text."
         ) from None
-    if matrix.ndim != 2 or matrix.shape[1] < 2:
+    if matrix.ndim != 2 or matrix.shape[1] < least_columns:
         raise InputError(
             f"The logits have shape {matrix.shape}, but need a row per example and a column for "
             "each of two or more classes. Give one row as [row], a binary logit z as the columns "

@@ -22,19 +22,21 @@ def exact(alpha: float) -> Fraction:
     return Fraction(str(alpha)).limit_denominator(10**12)
 
 
-def rows_needed(alpha: float) -> int:
+def rows_needed(alpha: float, weight: int = 1) -> int:
     """The fewest calibration rows that give a finite threshold."""
-    return math.ceil(1 / exact(alpha)) - 1
+    return math.ceil(weight / exact(alpha)) - weight
 
 
-def threshold_rank(n: int, alpha: float, groups: np.ndarray | None = None) -> int:
+def threshold_rank(
+    n: int, alpha: float, groups: np.ndarray | None = None, least_weight: int = 1
+) -> int:
     """ceil((n + 1)(1 - alpha)), counted from 1. A rank above n means that n is too few.
 
     The 1 stands for the new row. Where rows repeat by patient, the new row brings its patient's
     other rows along, so it weighs the size-weighted mean number of rows per patient. For patients
     of equal size that is hierarchical conformal prediction (arXiv 2306.06342).
     """
-    weight = 1 if groups is None else patient_weight(groups)
+    weight = least_weight if groups is None else max(least_weight, patient_weight(groups))
     return math.ceil((n + weight) * (1 - exact(alpha)))
 
 
@@ -57,9 +59,11 @@ def check_enough_rows(n_rows: int, alpha: float, groups: np.ndarray | None) -> N
         )
 
 
-def threshold(scores: np.ndarray, alpha: float, groups: np.ndarray | None = None) -> float:
+def threshold(
+    scores: np.ndarray, alpha: float, groups: np.ndarray | None = None, least_weight: int = 1
+) -> float:
     """The score that a new true label stays at or under with probability 1 - alpha."""
-    rank = threshold_rank(len(scores), alpha, groups)
+    rank = threshold_rank(len(scores), alpha, groups, least_weight)
     return float(np.partition(scores, rank - 1)[rank - 1]) if rank <= len(scores) else math.inf
 
 
@@ -90,6 +94,20 @@ def first_studies(groups: np.ndarray) -> tuple[int, np.ndarray]:
     usual = int(np.quantile(earlier, _ROWS_WITHIN_LIMIT, method="inverted_cdf")) + 1
     most = max(study_limit(groups), usual)
     return most, earlier < most
+
+
+def first_and_all(
+    scores: np.ndarray, labels: np.ndarray, groups: np.ndarray | None
+) -> tuple[int | None, list[tuple[np.ndarray, np.ndarray, np.ndarray | None]]]:
+    """The limit on a patient's rows, and the parts of the rows that a threshold must satisfy.
+
+    The guarantee needs the threshold of the first rows. That of all rows is a floor, for rows that
+    come without their patients, or in several calls: later ones may be harder.
+    """
+    if groups is None:
+        return None, [(scores, labels, None)]
+    most, first = first_studies(groups)
+    return most, [(scores, labels, groups), (scores[first], labels[first], groups[first])]
 
 
 @dataclass(frozen=True)

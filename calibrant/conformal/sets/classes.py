@@ -63,7 +63,7 @@ def in_fitted_order(
     classes = fitted.tolist()
     order = column_order(names, columns) if columns else find_names(classes, names)
     if -1 in order:
-        order = find_names(classes, _unmarked(names))
+        order = find_names(classes, unmarked(names))
     if -1 in order and max(order) >= 0 and not (is_numbering(names) or is_numbering(classes)):
         order = column_order(names, classes)  # some names match, so position would be a guess
     return matrix if -1 in order or order == sorted(order) else matrix[:, order]
@@ -78,7 +78,7 @@ def label_columns(values: Any, shape: tuple[int, ...], names: Sequence[Any] | No
     distinct, codes = np.unique(
         labels.astype(str) if labels.dtype == object else labels, return_inverse=True
     )
-    for known in (names or (), _unmarked(names or ())):
+    for known in (names or (), unmarked(names or ())):
         named = np.array(find_names(distinct.tolist(), known), dtype=np.intp)
         if (named >= 0).all():
             return named[codes]
@@ -124,7 +124,7 @@ def is_numbering(names: Sequence[Any]) -> bool:
     return -1 not in find_names(range(len(names)), names)
 
 
-def _unmarked(names: Sequence[Any]) -> Sequence[Any]:
+def unmarked(names: Sequence[Any]) -> Sequence[Any]:
     """The classes of the columns logit_cat and logit_dog are cat and dog."""
     matches = [match for name in names if (match := MARKED.fullmatch(str(name)))]
     return [match[2] for match in matches] if len(matches) == len(names) else names

@@ -11,13 +11,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from calibrant.conformal.inputs import as_column, check_between, sorted_patients
+from calibrant.conformal.estimator import Estimator
+from calibrant.conformal.inputs import as_column, as_counts, check_between, sorted_patients
 from calibrant.conformal.patients import earlier_studies
-from calibrant.conformal.sets import blocks, calibration, evidence
+from calibrant.conformal.sets import blocks, calibration, evidence, multilabel
 from calibrant.conformal.sets import classes as naming
 from calibrant.conformal.sets.blocks import Rows, Transform
 from calibrant.conformal.sets.calibration import Rule
-from calibrant.conformal.sets.reasons import reason
+from calibrant.conformal.sets.multilabel import MultilabelRule
+from calibrant.conformal.sets.reasons import multilabel_reason, reason
 from calibrant.conformal.sets.scores import PENALTIES, TEMPERATURE_LIMITS, Score
 from calibrant.conformal.sets.tuning import SCALINGS, spare_share, tune, tuning_rows
 from calibrant.errors import InputError
@@ -28,18 +30,24 @@ from calibrant.limits import NESTING
 _KIND = "calibrant.PredictionSets"
 # What is saved beside the rule.
 _RECORD = ("params", "rows", "rare_classes", "most_studies", "summing_to_one", "classes", "columns")
+# The settings that mean something where each class is scored on its own.
+_WITHOUT_SOFTMAX = {"score": ("auto", "lac"), "scaling": ("confts", None), "temperature": (None, 1)}
 
 
 @dataclass(eq=False, repr=False)
-class PredictionSets:
+class PredictionSets(Estimator):
     """Sets of classes that hold the true one with probability at least 1 - alpha.
 
     That holds for new rows that are exchangeable with those given to `fit`, none of which the
     classifier trained on. It is an average over rows, not a promise for each. Where patients
     repeat, give `groups` to both `fit` and `predict`.
 
+    Labels of shape (rows, classes) give a row any number of true classes, or findings. The sets
+    then miss at most alpha of all true findings, or of each class's if `class_conditional`.
+    Nothing is tuned, and a set may be empty.
+
     Args:
-        alpha: The share of sets that may miss.
+        alpha: The share of true labels that the sets may miss.
         score: "aps", "raps", "saps" or "lac"; or "auto", for whichever gives the smallest sets.
             With "confts", auto keeps untuned LAC unless another choice is clearly smaller.
         scaling: "confts" finds the temperature with the smallest sets. "temperature", "platt",
@@ -56,6 +64,7 @@ class PredictionSets:
         classes_: (classes,) the name, or else the number, of each column.
         score_, temperature_: What is in use, after tuning.
         reason_: Why those are in use, as a sentence.
+        multilabel_: Whether a row may have several true classes.
         n_tuning_, n_calibration_: How the rows were divided.
         rare_classes_: The classes too rare for a class-conditional threshold.
         most_studies_: How many rows of one patient count; None if fitted without `groups`.
@@ -81,53 +90,51 @@ class PredictionSets:
         Args:
             logits: (rows, classes) logits or probabilities: an array, tensor or table.
             labels: (rows,) column numbers from 0, or class names. Where the names are numbers,
-                labels are names.
+                labels are names. Or (rows, classes) of 1 and 0, where -1 (uncertain) counts as 1
+                and an empty cell as 0.
             groups: (rows,) each row's patient, if patients repeat. Give the oldest rows first.
             classes: The columns' names. A DataFrame's own serve by default.
         """
         params = self._checked_params()
-        matrix = blocks.as_matrix(logits)
+        several = multilabel.is_multilabel(logits, labels)
+        matrix = blocks.as_matrix(logits, least_columns=1 if several else 2)
         n_rows, n_classes = matrix.shape
         if not n_rows:
             raise InputError("The logits have no rows to calibrate on.")
         names = naming.class_names(logits, classes, n_classes)
         if names and classes is None:
             naming.refuse_other_columns(names)
-        labels = naming.label_columns(labels, matrix.shape, names)
         if groups is not None:
             groups = sorted_patients(as_column(groups, "groups", n_rows, "rows"))
-        calibration.check_enough_rows(n_rows, self.alpha, groups)
-
-        transform = Transform(params["random_state"], blocks.probability_total(matrix))
-        tuning, transform, score = self._tune(matrix, labels, groups, transform)
-        rows = Rows(matrix, transform, labels)
-        limit, rare, most = self._calibrate(
-            np.delete(rows.gather(lambda block: score.on(block).of_labels()), tuning),
-            np.delete(labels.astype(np.min_scalar_type(n_classes)), tuning),
-            None if groups is None else np.delete(groups, tuning),
-            n_classes,
-        )
-        record = {
+        rule: Rule | MultilabelRule
+        if several:
+            present, label_names = multilabel.true_findings(labels, matrix.shape, names)
+            names = (label_names or names) if classes is None else names
+            rule, record = self._fit_multilabel(matrix, present, groups)
+        else:
+            labels = naming.label_columns(labels, matrix.shape, names)
+            rule, record = self._fit_single_label(matrix, labels, groups, params["random_state"])
+        record |= {
             "params": params,
-            "rows": [len(tuning), n_rows - len(tuning)],
-            "rare_classes": rare,
-            "most_studies": most,
-            "summing_to_one": blocks.share_summing_to_one(matrix),
             "classes": names or list(range(n_classes)),
             "columns": naming.class_names(logits, None, n_classes),
         }
-        return self._adopt(Rule(transform, score, limit), record)
+        self._adopt(rule, record)
+        self._warn_of_rare_classes()
+        return self
 
-    def predict(self, logits: Any, groups: Any = None) -> np.ndarray:
+    def predict(self, logits: Any, groups: Any = None, *, earlier: Any = None) -> np.ndarray:
         """(rows, classes) bool: which classes are in each row's set, in the order of `classes_`.
 
         `groups` is each row's patient. A patient's rows after the first `most_studies_` get every
         class, with a warning: otherwise one patient's many wrong rows could outweigh all others.
+        `earlier` counts the rows that each row's patient had in past calls.
         """
         sets = self._sets(logits)
-        if groups is None:
+        if groups is None and earlier is None:
             return sets
-        later = self.over_limit(as_column(groups, "groups", len(sets), "rows"))
+        patients = np.arange(len(sets)) if groups is None else groups
+        later = self.over_limit(as_column(patients, "groups", len(sets), "rows"), earlier=earlier)
         sets[later] = True
         if self.most_studies_ is None:
             warnings.warn(
@@ -143,17 +150,23 @@ class PredictionSets:
             )
         return sets
 
-    def over_limit(self, groups: Any) -> np.ndarray:
+    def over_limit(self, groups: Any, *, earlier: Any = None) -> np.ndarray:
         """(rows,) bool: the rows that come after their patient's first `most_studies_`."""
         self._require_fit()
         patients = as_column(groups, "groups")
         if self.most_studies_ is None:
             return np.zeros(len(patients), dtype=bool)
-        return earlier_studies(sorted_patients(patients)) >= self.most_studies_
+        before = earlier_studies(sorted_patients(patients))
+        if earlier is not None:
+            counts = earlier if np.ndim(earlier) else np.full(len(patients), earlier)
+            before = before + as_counts(counts, "earlier", len(patients))
+        return before >= self.most_studies_
 
-    def predict_classes(self, logits: Any, groups: Any = None) -> list[list[Any]]:
+    def predict_classes(
+        self, logits: Any, groups: Any = None, *, earlier: Any = None
+    ) -> list[list[Any]]:
         """Each row's set, as a list of class names."""
-        sets = self.predict(logits, groups)
+        sets = self.predict(logits, groups, earlier=earlier)
         names = self.classes_[np.nonzero(sets)[1]].tolist()
         ends = np.cumsum(sets.sum(axis=1)).tolist()
         return [names[start:end] for start, end in zip([0, *ends], ends, strict=False)]
@@ -174,30 +187,13 @@ class PredictionSets:
                 if check_format("sets", saved["format"], path) == 1:
                     saved["most_studies"] = None
                 record = {key: saved[key] for key in _RECORD}
-                return cls(**saved["params"])._adopt(Rule.from_json(saved["rule"]), record)
+                kind = MultilabelRule if "least_scores" in saved["rule"] else Rule
+                return cls(**saved["params"])._adopt(kind.from_json(saved["rule"]), record)
         except InputError:
             raise
         except (AttributeError, LookupError, TypeError, ValueError):
             pass
         raise InputError(f"{path} is not a saved PredictionSets.")
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _DEFAULTS}
-
-    def set_params(self, **params: Any) -> Self:
-        if unknown := params.keys() - _DEFAULTS.keys():
-            raise InputError(f"PredictionSets has no parameter {min(unknown)!r}.")
-        vars(self).update(params)
-        return self
-
-    def __repr__(self) -> str:
-        changed = (f"{k}={v!r}" for k, v in self.get_params().items() if v != _DEFAULTS[k])
-        return f"PredictionSets({', '.join(changed)})"
-
-    def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import Tags, TargetTags  # only scikit-learn calls this
-
-        return Tags(estimator_type=None, target_tags=TargetTags(required=True))
 
     def _checked_params(self) -> dict[str, Any]:
         params = self.get_params()
@@ -213,6 +209,49 @@ class PredictionSets:
             if params[name] not in allowed:
                 raise InputError(f"{name} is {params[name]!r}, but must be one of {allowed}.")
         return params | {"random_state": seed}
+
+    def _fit_single_label(
+        self, matrix: np.ndarray, labels: np.ndarray, groups: np.ndarray | None, seed: int
+    ) -> tuple[Rule, dict[str, Any]]:
+        n_rows, n_classes = matrix.shape
+        calibration.check_enough_rows(n_rows, self.alpha, groups)
+        transform = Transform(seed, blocks.probability_total(matrix))
+        tuning, transform, score = self._tune(matrix, labels, groups, transform)
+        rows = Rows(matrix, transform, labels)
+        limit, rare, most = self._calibrate(
+            np.delete(rows.gather(lambda block: score.on(block).of_labels()), tuning),
+            np.delete(labels.astype(np.min_scalar_type(n_classes)), tuning),
+            None if groups is None else np.delete(groups, tuning),
+            n_classes,
+        )
+        return Rule(transform, score, limit), {
+            "rows": [len(tuning), n_rows - len(tuning)],
+            "rare_classes": rare,
+            "most_studies": most,
+            "summing_to_one": blocks.share_summing_to_one(matrix),
+        }
+
+    def _fit_multilabel(
+        self, matrix: np.ndarray, present: np.ndarray, groups: np.ndarray | None
+    ) -> tuple[MultilabelRule, dict[str, Any]]:
+        for name, allowed in _WITHOUT_SOFTMAX.items():
+            if (value := getattr(self, name)) not in allowed:
+                raise InputError(
+                    f"{name} is {value!r}, which needs one label a row. Leave it at its default "
+                    "for several."
+                )
+        within_unit = multilabel.share_within_unit(matrix)
+        if not self.class_conditional:
+            multilabel.check_enough_findings(present, groups, self.alpha)
+        most, parts = calibration.first_and_all(matrix, present, groups)
+        options = self.alpha, self.class_conditional, self.pool_rare_classes
+        least, few = zip(*(multilabel.thresholds(*part, *options) for part in parts), strict=True)
+        return MultilabelRule(np.min(least, axis=0), within_unit), {
+            "rows": [0, len(matrix)],
+            "rare_classes": np.flatnonzero(np.any(few, axis=0)).tolist(),
+            "most_studies": most,
+            "summing_to_one": None,
+        }
 
     def _tune(
         self,
@@ -246,30 +285,26 @@ class PredictionSets:
         self, scores: np.ndarray, labels: np.ndarray, groups: np.ndarray | None, n_classes: int
     ) -> tuple[float | np.ndarray, list[int], int | None]:
         """The threshold or each class's, the rare classes, and the limit on a patient's rows."""
-        most, parts = None, [(scores, labels, groups)]
-        if groups is not None:
-            # The guarantee needs the threshold of the first rows. That of all rows is a floor, for
-            # rows that come without their patients, or in several calls: later ones may be harder.
-            most, first = calibration.first_studies(groups)
-            parts.append((scores[first], labels[first], groups[first]))
+        most, parts = calibration.first_and_all(scores, labels, groups)
         if not self.class_conditional:
             return max(calibration.threshold(own, self.alpha, of) for own, _, of in parts), [], most
         options = self.alpha, n_classes, self.pool_rare_classes
         limits, few = zip(*(calibration.class_thresholds(*p, *options) for p in parts), strict=True)
-        rare = np.flatnonzero(np.any(few, axis=0)).tolist()
-        if rare and not self.pool_rare_classes:
+        return np.max(limits, axis=0), np.flatnonzero(np.any(few, axis=0)).tolist(), most
+
+    def _warn_of_rare_classes(self) -> None:
+        if len(self.rare_classes_) and not self.pool_rare_classes:
             warnings.warn(
-                f"{len(rare)} of {n_classes} classes have too few calibration rows for a threshold "
-                f"of their own (each needs {calibration.rows_needed(self.alpha)}), so they are in "
-                "every set. Pooling the rare classes gives smaller sets, without a guarantee for "
-                "each of them.",
+                f"{len(self.rare_classes_)} of {len(self.classes_)} classes have too few "
+                "calibration rows for a threshold of their own (each needs "
+                f"{calibration.rows_needed(self.alpha)}), so they are in every set. Pooling the "
+                "rare classes gives smaller sets, without a guarantee for each of them.",
                 stacklevel=3,
             )
-        return np.max(limits, axis=0), rare, most
 
     def _sets(self, logits: Any) -> np.ndarray:
         self._require_fit()
-        matrix = blocks.as_matrix(logits)
+        matrix = blocks.as_matrix(logits, least_columns=min(self.n_features_in_, 2))
         n_rows, n_classes = matrix.shape
         if n_classes != self.n_features_in_:
             raise InputError(
@@ -277,10 +312,10 @@ class PredictionSets:
             )
         matrix = naming.in_fitted_order(logits, matrix, self._record["columns"], self.classes_)
         # Coarse logits can sum to 1 by chance; calibration tells how often.
-        unlikely = self._record["summing_to_one"] ** n_rows < 1e-6
         if (
-            self.rule_.transform.total is None
-            and unlikely
+            isinstance(self.rule_, Rule)
+            and self.rule_.transform.total is None
+            and self._record["summing_to_one"] ** n_rows < 1e-6
             and blocks.share_summing_to_one(matrix) == 1
         ):
             raise InputError(
@@ -289,11 +324,16 @@ class PredictionSets:
             )
         return self.rule_.sets(matrix)
 
-    def _adopt(self, rule: Rule, record: dict[str, Any]) -> Self:
+    def _adopt(self, rule: Rule | MultilabelRule, record: dict[str, Any]) -> Self:
         self.rule_, self._record, self.most_studies_ = rule, record, record["most_studies"]
-        self.score_, self.temperature_ = rule.score.name, rule.score.temperature
         self.n_tuning_, self.n_calibration_ = record["rows"]
-        self.reason_ = reason(record["params"], rule.score, self.n_tuning_)
+        self.multilabel_ = isinstance(rule, MultilabelRule)
+        if isinstance(rule, Rule):
+            self.score_, self.temperature_ = rule.score.name, rule.score.temperature
+            self.reason_ = reason(record["params"], rule.score, self.n_tuning_)
+        else:
+            self.score_, self.temperature_ = "lac", 1.0
+            self.reason_ = multilabel_reason(record["params"])
         self.classes_, self.n_features_in_ = np.array(record["classes"]), len(record["classes"])
         self.rare_classes_ = self.classes_[record["rare_classes"]]
         return self

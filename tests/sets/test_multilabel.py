@@ -1,0 +1,121 @@
+"""Several labels a row, in the library. All data here is generated, but for the NIH test."""
+
+from fractions import Fraction
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+
+from calibrant import PredictionSets
+from calibrant.errors import InputError
+
+NAMES = ["Effusion", "Mass", "Hernia"]
+
+
+def findings(n, seed=0, prevalence=(0.4, 0.25, 0.1)):
+    rng = np.random.default_rng(seed)
+    present = rng.random((n, len(prevalence))) < prevalence
+    return rng.normal(size=present.shape) + 2 * present - 3, present
+
+
+def risk_control(scores, present, alpha):
+    """The highest threshold at which the losses, with the worst new row's, sum to at most 0."""
+    alpha = Fraction(str(alpha))
+    for least in sorted(scores[present], reverse=True):
+        missed = int((present & (scores < least)).sum())
+        if missed - alpha * int(present.sum()) + (1 - alpha) * scores.shape[1] <= 0:
+            return least
+    return -np.inf
+
+
+@pytest.mark.parametrize("alpha", [0.05, 0.1, 0.3])
+@pytest.mark.parametrize("decimals", [0, 6])
+def test_sets_are_those_of_conformal_risk_control(alpha, decimals):
+    (scores, present), new = findings(300), findings(500, 1)[0].round(decimals)
+    scores = scores.round(decimals)
+    pooled = PredictionSets(alpha).fit(scores, present)
+    np.testing.assert_array_equal(pooled.predict(new), new >= risk_control(scores, present, alpha))
+    each = PredictionSets(alpha, class_conditional=True).fit(scores, present)
+    least = [risk_control(scores[:, [k]], present[:, [k]], alpha) for k in range(3)]
+    np.testing.assert_array_equal(each.predict(new), new >= least)
+
+
+def test_logits_and_probabilities_give_the_same_sets_but_do_not_mix():
+    (scores, present), (new, _) = findings(300), findings(200, 1)
+    on_logits, on_probabilities = (
+        PredictionSets().fit(s, present) for s in (scores, expit(scores))
+    )
+    np.testing.assert_array_equal(on_logits.predict(new), on_probabilities.predict(expit(new)))
+    with pytest.raises(InputError, match="calibration was on logits"):
+        on_logits.predict(expit(new))
+    with pytest.raises(InputError, match="outside 0 to 1"):
+        on_probabilities.predict(new)
+
+
+def test_a_rare_finding_is_never_ruled_out(tmp_path):
+    scores, present = findings(300, prevalence=(0.4, 0.01, 0))
+    with pytest.warns(UserWarning, match="2 of 3 classes"):
+        fitted = PredictionSets(class_conditional=True).fit(scores, present, classes=NAMES)
+    fitted.save(tmp_path / "sets.json")
+    loaded = PredictionSets.load(tmp_path / "sets.json")
+    scores[0] = -np.inf
+    assert loaded.multilabel_
+    assert loaded.rare_classes_.tolist() == ["Mass", "Hernia"]
+    assert loaded.predict_classes(scores[:1]) == [["Mass", "Hernia"]]
+    np.testing.assert_array_equal(loaded.predict(scores), fitted.predict(scores))
+
+
+def test_rows_past_a_patients_limit_get_every_finding():
+    scores, present = findings(600)
+    fitted = PredictionSets().fit(scores, present, np.arange(600) // 2)
+    low = np.full((4, 3), -9.0)
+    with pytest.warns(UserWarning, match="2 of 4 rows"):
+        sets = fitted.predict(low, ["a", "a", "b", "c"], earlier=[1, 1, 0, 2])
+    assert sets.sum(axis=1).tolist() == [0, 3, 0, 3]
+    with pytest.warns(UserWarning, match="1 of 1 rows"):
+        assert fitted.predict(low[:1], earlier=2).all()
+
+
+def test_uncertain_counts_as_true_and_tables_match_by_name():
+    scores, present = findings(400)
+    labels = pd.DataFrame(np.where(present, 1.0, np.nan), columns=NAMES)
+    labels.iloc[::2] *= -1
+    table = pd.DataFrame(scores, columns=[f"logit_{name}" for name in NAMES])
+    expected = PredictionSets(class_conditional=True).fit(scores, present).predict(scores)
+    for given in (labels[NAMES[::-1]], labels.astype("Int64")):
+        fitted = PredictionSets(class_conditional=True).fit(table, given)
+        assert fitted.classes_.tolist() == NAMES
+        np.testing.assert_array_equal(fitted.predict(table.iloc[:, ::-1]), expected)
+
+
+def test_one_finding_is_multilabel_and_one_column_of_labels_is_not():
+    scores, present = findings(300)
+    assert PredictionSets().fit(scores[:, :1], present[:, :1]).predict([[9]]).all()
+    assert not PredictionSets().fit(scores, scores.argmax(axis=1)[:, None]).multilabel_
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda s, y: (s, y[:, :2]), r"shape \(300, 2\)"),
+        (lambda s, y: (s, y * 2), "not 1, 0, -1"),
+        (lambda s, y: (s, y * 2 - 1), "absent finding as 0"),
+        (lambda s, y: (s, np.where(y, "yes", "no")), "must be 1, 0, -1"),
+        (lambda s, y: (s, [np.flatnonzero(row) for row in y]), "differ in length"),
+        (lambda s, y: (s[:20], y[:20]), "at least 27 true findings"),
+        (lambda s, y: (np.where(y, s, np.nan), y), "has a NaN"),
+        (
+            lambda s, y: (pd.DataFrame(s, columns=NAMES), pd.DataFrame(y, columns=list("abc"))),
+            "no column for the scores' 'Effusion'",
+        ),
+    ],
+)
+def test_bad_input_is_named(change, message):
+    with pytest.raises(InputError, match=message):
+        PredictionSets().fit(*change(*findings(300)))
+
+
+def test_a_score_that_needs_a_softmax_is_refused():
+    with pytest.raises(InputError, match="needs one label a row"):
+        PredictionSets(score="aps").fit(*findings(300))
