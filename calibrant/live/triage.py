@@ -30,7 +30,7 @@ from calibrant.live.rules import decide, standing_of
 if TYPE_CHECKING:
     from calibrant.live.scoring import Models
 
-_INPUTS = ["study_id", "pixels", *SAMPLE_COLUMNS, "labels"]
+_INPUTS = ["study_id", "pixels", "path", *SAMPLE_COLUMNS, "labels"]
 _DECISIONS = [
     *("study_id", "given_id", "sent_as", "content", "file", "accession", "patient_id", "patient"),
     *("date", "day", "release", "decided_at", "passed", "reason", "eligible", "familiar"),

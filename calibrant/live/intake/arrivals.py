@@ -69,7 +69,7 @@ class Intake:
             # Scanners reuse file names, but an id that two patients share is a mix-up.
             fault = Reason.REUSED_ID if arrival.sent_as.startswith("study:") else fault
         ids.add(study_id)
-        fields = {**vars(arrival), "pixels": None, **arrival.inputs}
+        fields = {**vars(arrival), "pixels": None, "path": None, **arrival.inputs}
         patient = arrival.patient or UNKNOWN_PATIENT + study_id
         del fields["inputs"]
         return fields | {"study_id": study_id, "patient": patient, "fault": str(fault)}

@@ -166,5 +166,5 @@ def _when_whole(
         file=best.name,
         content=best.content if pixels else "",
         fault=arrival.fault or ("" if pixels else fault if best.content else Reason.MISSING),
-        inputs=arrival.inputs | {"pixels": pixels},
+        inputs=arrival.inputs | {"pixels": pixels, "path": os.fsencode(best.path)},
     )
