@@ -12,6 +12,7 @@ _HASHES: dict[str, Callable[[int, object], bytes]] = {
     "split": lambda seed, key: _blake(f"split/{seed}/{key}", 8),
     "sample": lambda seed, key: _blake(f"sample/{seed}/{key}", 8),
     "classifier": lambda _, key: _blake(str(key), 4),
+    "audit": lambda _, key: _blake(f"audit/{key}", 8),
     "image gate": lambda _, key: _blake(f"gate/{key}", 8),
 }
 

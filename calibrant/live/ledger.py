@@ -15,7 +15,7 @@ from calibrant.io.artifacts import open_parquet, read_json, write_json
 from calibrant.io.atomic import publish, staging
 from calibrant.io.hashes import hash_file
 
-TRIAGE, AUDIT, LIFT = "triage", "audit", "lift"
+TRIAGE, AUDIT, LIFT, SAMPLE = "triage", "audit", "lift", "sample"
 RECORD, HASHES = "batch.json", "hashes.json"
 DECISIONS, INPUTS, OUTCOMES = "decisions.parquet", "inputs.parquet", "outcomes.parquet"
 TABLE, PAGE = "decisions.csv", "decisions.html"
