@@ -6,6 +6,7 @@ FORMATS = {
     "artifact": 1,  # any Parquet or JSON file that is not named below
     "classifier": 1,
     "index": 1,
+    "journal": 1,  # verdicts on their way to the ledger
     "labeler": 2,  # 2 reads sentence by sentence
     "logits": 1,
     "release": 3,  # 2 reads images and NLI pairs anew; 3 names its generator

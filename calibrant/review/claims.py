@@ -35,7 +35,10 @@ _FINDINGS = {
     ),
     "surgery": r"sternotomy|cabg|clips?|\w+ectomy|post-?(?:surgical|operative)",
     "emphysema": r"(?<!subcutaneous )emphysem\w+|copd|hyper-?(?:inflat|expan|aerat|lucen)\w+",
-    "low lung volumes": r"low (?:lung )?volumes?|volumes are (?:\w+ )?low|hypo(?:inflat|ventil)\w+",
+    "low lung volumes": (
+        r"(?:low(?:er)?|decreased|diminished) (?:lung )?volumes?|hypo(?:inflat|ventil)\w+"
+        r"|volumes (?:\w+ ){0,2}(?:low|decreased|diminished)"
+    ),
     "scarring": r"scar\w*|fibro[st]\w+",
     "granuloma": r"granulom\w+|calcified (?:[\w-]+ ){0,4}?(?:nodul\w+|nodes?)",
     "adenopathy": r"\w*adenopathy",
@@ -69,11 +72,12 @@ _BONES = re.compile(r"\b(?:bon[ey]s?|osseous|skelet\w+)\b")
 _CLAUSE = re.compile(
     r";|\b(?:but|however|although|though|while|whereas|except|apart from|otherwise)\b"
     r"|(?:,|\band) (?=there (?:is|are)\b)"
-    r"|, (?=(?:small|moderate|large|mild|stable|unchanged|persistent)\b(?![^;]*\b(?:n?or)\b))"
+    r"|, (?=(?:small|moderate|large|mild|stable|unchanged|persistent)\b(?![^;]*(?:\bn?or\b|/)))"
 )
 _DENIAL = re.compile(
     r"\b(?:no|not|nor|neither|without|negative|free of|clear of|absence of|resolved|removal of"
-    r"|(?<!partial )(?<!near.complete )(?<!near )resolution of)\b(?! (?:\w+ ){0,2}(?:chang|exclud|ruled out|increase))"
+    r"|(?<!partial )(?<!near.complete )(?<!near )resolution of)\b"
+    r"(?! (?:\w+ ){0,2}(?:chang|exclud|ruled out|increase))"
 )
 _DENIED_AFTERWARDS = re.compile(
     r"[^,]*?\b(?:resolved|cleared|removed|absent|no longer"

@@ -19,8 +19,11 @@ UNFINISHED = Path(".calibrant-init")  # The first file that a new workspace gets
 
 
 @contextmanager
-def enter(initializing: bool = False) -> Iterator[Path]:
-    """Work in the workspace at or above this folder, once no other calibrant command does."""
+def enter(initializing: bool = False, wait: bool = True) -> Iterator[Path]:
+    """Work in the workspace at or above this folder, once no other calibrant command does.
+
+    Without `wait`, a busy workspace raises `filelock.Timeout`.
+    """
     from calibrant.workspace import dvc
 
     root = find()
@@ -34,6 +37,8 @@ def enter(initializing: bool = False) -> Iterator[Path]:
     try:
         lock.acquire(blocking=False)
     except Timeout:
+        if not wait:
+            raise
         log.info("Another calibrant command is working here: waiting for it to finish.")
         lock.acquire()
     try:
