@@ -24,7 +24,7 @@ from calibrant.flows.pipeline import run_flows
 from calibrant.progress import log
 from calibrant.tasks.settings.file import load_params
 from calibrant.tasks.sources import FINGERPRINTS
-from calibrant.workspace import history, ledger, live, releases, root, schedule
+from calibrant.workspace import history, ledger, live, releases, reviews, root, schedule
 from calibrant.workspace.checks import Plan
 from calibrant.workspace.run import FAILED, Run
 from calibrant.workspace.schedule import ScheduledJob, turn
@@ -88,6 +88,7 @@ def _with_retries(job: ScheduledJob, work: Callable[[ScheduledJob], str]) -> Any
     def attempt() -> str:
         try:
             with root.enter():
+                reviews.collect(Versions())
                 return work(job)
         except Exception as error:
             fault = Fault(describe(error), is_transient(error))

@@ -25,11 +25,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from calibrant.report.audit import month_table, sentences
-    from calibrant.workspace import ledger, live, releases, root
+    from calibrant.workspace import ledger, live, releases, reviews, root
     from calibrant.workspace.versions import Versions
 
     reports = args.reports.absolute()
     with root.enter() as workspace:
+        reviews.collect(Versions())
         done, months = live.audit_by_month(reports)
         ledger.try_commit("Record an audit")
         release = releases.obtain_live(Versions())

@@ -33,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from calibrant.workspace import ledger, live, releases, root
+    from calibrant.workspace import ledger, live, releases, reviews, root
     from calibrant.workspace.versions import Versions, promoted_releases, write_promoted
 
     if args.promote is not None and (
@@ -46,6 +46,7 @@ def run(args: Namespace) -> None:
             for name in releases.names():
                 print(f"{name}{'  live' if name in promoted[-1:] else ''}")
             return
+        reviews.collect(versions)
         ledger.restore(versions)
         if args.lift_hold:
             live.lift_hold(versions)

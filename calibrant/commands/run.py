@@ -27,12 +27,14 @@ def run(args: Namespace) -> int:
     start = time.monotonic()
     gc.set_threshold(100_000)  # DVC and Prefect make many objects and little garbage.
     from calibrant.flows.environment import configure_prefect, has_team_server
-    from calibrant.workspace import params, root
+    from calibrant.workspace import params, reviews, root
     from calibrant.workspace.checks import Plan
     from calibrant.workspace.run import REPORTS, Run
+    from calibrant.workspace.versions import Versions
 
     changes = params.parse_assignments(args.set)
     with root.enter() as workspace:
+        reviews.collect(Versions())
         result = Run(Plan(params.change_params(changes), args.flow))
         if not result.flows:
             return 1

@@ -17,7 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     """It answers while a run is going: only fetching the ledger takes a turn in the workspace."""
-    from calibrant.workspace import ledger, root, schedule
+    from calibrant.workspace import ledger, reviews, root, schedule
     from calibrant.workspace.versions import Versions
 
     os.chdir(root.find())
@@ -29,6 +29,7 @@ def run(args: Namespace) -> int:
         healthy &= not fault
     if not jobs:
         print("Nothing is scheduled.")
+    reviews.collect_if_free()
     if not ledger.is_whole():
         with root.enter():
             ledger.restore(Versions())

@@ -42,13 +42,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from calibrant.io.tables.write import output_format
     from calibrant.live.ledger import PAGE, TABLE, TRIAGE
-    from calibrant.workspace import ledger, live, releases, root
+    from calibrant.workspace import ledger, live, releases, reviews, root
     from calibrant.workspace.versions import Versions
 
     source, out = args.inbox.absolute(), args.out and args.out.absolute()
     if out:
         output_format(out)
     with root.enter() as workspace:
+        reviews.collect(Versions())
         done = live.triage(source, args.bh, out, args.no_patient_seen)
         ledger.try_commit("Record a triage")
         batches = [name for name in live.LEDGER.batches() if name.endswith(TRIAGE)]
