@@ -19,6 +19,7 @@ COMMANDS = {
     "check": "check settings, data, models, device and disk, and show what would run",
     "release": "freeze a finished run for live use, promote a release, or roll back",
     "triage": "draft reports for new studies, and pass each or send it to review",
+    "review": "give verdicts on drafts in a browser: to calibrate, or on live studies",
     "audit": "compare past decisions with the reports that came later",
     "serve": "run the flows, the triage and the audit on a schedule",
     "status": "exit non-zero after a failed or missed scheduled run, or a suspension",

@@ -48,11 +48,16 @@ def new_secret() -> str:
 def kept_secret() -> str:
     """The same after a restart, so that a browser stays logged in, unless others could read it."""
     if not _is_private(SECRET):
-        SECRET.unlink(missing_ok=True)
-        with replacing(SECRET) as partial:
-            partial.touch(0o600)
-            partial.write_text(new_secret() + "\n", encoding="utf-8")
+        write_secret(SECRET, new_secret())
     return SECRET.read_text(encoding="utf-8").strip()
+
+
+def write_secret(path: Path, secret: str) -> None:
+    """For this user's eyes alone, whatever mode an older file had."""
+    path.unlink(missing_ok=True)
+    with replacing(path) as partial:
+        partial.touch(0o600)
+        partial.write_text(secret + "\n", encoding="utf-8")
 
 
 def _is_private(path: Path) -> bool:

@@ -2,7 +2,8 @@
 
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image, ImageOps
 from calibrant.cohorts.images import dicom
 from calibrant.cohorts.images.faults import DamagedImage, OversizedImage, check_size
 from calibrant.errors import InputError
+from calibrant.limits import IMAGE_PIXELS
 
 _BYTES_PER_PIXEL = 8  # at most: four channels of 16 bits
 # How far beyond the anatomy's range, as a share of it, a lone grey level is no longer anatomy.
@@ -33,15 +35,41 @@ def load_image_format_1(path: str | os.PathLike[str], side: int) -> Image.Image:
     return _load(path, side, _whole_range)
 
 
+def load_original(path: str | os.PathLike[str]) -> tuple[np.ndarray, float, float]:
+    """The whole image at its own size and depth, with bone bright, for a person to window.
+
+    With it come the levels that `load_image` shows as black and as white.
+    """
+    with _decoding(path) as data:
+        if dicom.is_dicom(data):
+            stored, shown = dicom.stored_and_shown(data)
+        else:
+            stored = shown = _decode(data, IMAGE_PIXELS)
+        inverted = shown.flat[stored.argmax()] < shown.flat[stored.argmin()]
+        levels = np.multiply(stored, -1 if inverted else 1, dtype=np.float32)
+        black, white = _anatomy_range(shown)
+        return levels, float(levels[shown <= black].max()), float(levels[shown >= white].min())
+
+
 def _load(path: str | os.PathLike[str], side: int, grey_range: GreyRange) -> Image.Image:
+    with _decoding(path) as data:
+        values = dicom.pixels(data) if dicom.is_dicom(data) else _decode(data, side)
+        picture = _stretch(values, *grey_range(values))
+    width, height = picture.size
+    crop = min(width, height)
+    box = ((width - crop) / 2, (height - crop) / 2, (width + crop) / 2, (height + crop) / 2)
+    return picture.resize((side, side), Image.Resampling.BICUBIC, box, reducing_gap=2)
+
+
+@contextmanager
+def _decoding(path: str | os.PathLike[str]) -> Iterator[bytes]:
     try:
         check_size(Path(path).stat().st_size / _BYTES_PER_PIXEL)
         data = Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"an image can't be read: {error.strerror}") from None
     try:
-        values = dicom.pixels(data) if dicom.is_dicom(data) else _decode(data, side)
-        picture = _stretch(values, *grey_range(values))
+        yield data
     except (InputError, MemoryError):
         raise
     except Image.DecompressionBombError:
@@ -49,10 +77,6 @@ def _load(path: str | os.PathLike[str], side: int, grey_range: GreyRange) -> Ima
     except Exception:
         # Decoders raise many kinds of error, and some quote the file's header.
         raise DamagedImage("an image is damaged or cut off") from None
-    width, height = picture.size
-    crop = min(width, height)
-    box = ((width - crop) / 2, (height - crop) / 2, (width + crop) / 2, (height + crop) / 2)
-    return picture.resize((side, side), Image.Resampling.BICUBIC, box, reducing_gap=2)
 
 
 def _decode(data: bytes, side: int) -> np.ndarray:

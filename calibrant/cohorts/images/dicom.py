@@ -42,17 +42,24 @@ def is_dicom(data: bytes) -> bool:
 
 def pixels(data: bytes) -> np.ndarray:
     """The first frame as a viewer shows it: rescaled, windowed, and brighter where denser."""
+    return stored_and_shown(data)[1]
+
+
+def stored_and_shown(data: bytes) -> tuple[np.ndarray, np.ndarray]:
+    """The first frame's own levels, which no window has clipped, and then its `pixels`."""
     dataset = _read(io.BytesIO(data))
     check_size(dataset.Rows * dataset.Columns)
     values = _first_frame(dataset)
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         values = _pydicom().pixels.apply_color_lut(values, dataset)
     if values.ndim == 3:
-        return values[..., :3].mean(axis=2)
+        grey = values[..., :3].mean(axis=2)
+        return grey, grey
     shown = _shown(values, dataset)
     # A MONOCHROME1 film usually says INVERSE as well, and means the same inversion by it.
     inverse = dataset.get("PresentationLUTShape") == "INVERSE"
-    return -shown if inverse or dataset.PhotometricInterpretation == "MONOCHROME1" else shown
+    inverse |= dataset.PhotometricInterpretation == "MONOCHROME1"
+    return values, -shown if inverse else shown
 
 
 def _read(file: BinaryIO, **options: Any) -> Any:
