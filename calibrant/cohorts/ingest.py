@@ -12,6 +12,7 @@ import pandas as pd
 import xxhash
 from PIL import Image
 
+from calibrant.cohorts.formats.questions import asked_by_another
 from calibrant.cohorts.images import dicom, load_image
 from calibrant.cohorts.images.faults import DamagedImage
 from calibrant.cohorts.labels import with_origin
@@ -107,6 +108,9 @@ def ingest(
             rows = itertools.chain(rows, stream_images(additions, added["study_id"]))
         write_images(folder, sieve.sift(rows, side))
         kept = kept.without(sieve.faults)
+    if cohort.askers and len(added):  # One question must never lie on both sides of a split.
+        repeats = added.loc[asked_by_another(added, cohort.askers), "study_id"]
+        kept = kept.without(dict.fromkeys(repeats, Exclusion.REPEATED_QUESTION))
     write_parquet(kept.studies.drop(columns="image"), folder / "studies.parquet")
     write_parquet(kept.left_out, folder / "left_out.parquet")
     write_parquet(sieve.shared(), folder / "copies.parquet")

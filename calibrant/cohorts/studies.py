@@ -48,6 +48,7 @@ class Cohort:
     studies: pd.DataFrame  # COLUMNS, ORIGIN and a prompt's columns, by date and then study
     left_out: pd.DataFrame  # study_id, reason
     notes: dict[str, int] = field(default_factory=dict)  # counts of what else a user should know
+    askers: dict[str, str] = field(default_factory=dict)  # by a question's key, its one patient
 
     def reasons(self) -> dict[str, int]:
         counts = self.left_out["reason"].value_counts()

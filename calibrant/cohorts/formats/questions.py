@@ -6,7 +6,8 @@ that a question which occurs twice never falls on both sides of a split.
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -14,12 +15,13 @@ import pandas as pd
 from calibrant.cohorts.fields import copies_answer, stored_fields
 from calibrant.cohorts.images.table import DATE, IMAGE, read_dates, read_id_column
 from calibrant.cohorts.patients import PATIENT, one_spelling
-from calibrant.cohorts.studies import Cohort, Exclusion, assemble
+from calibrant.cohorts.studies import Cohort, Exclusion, assemble, field_columns
 from calibrant.criteria import REFERENCE_SEPARATOR, alternatives
 from calibrant.io.hashes import content_key
 from calibrant.io.tables.columns import find_column, refuse_cells, require_column, texts
 from calibrant.io.tables.lists import lists
 from calibrant.io.tables.read import read_table
+from calibrant.prompts import FIELD
 
 ID = ("study_id", "study", "question_id", "qid", "id")
 QUESTION = ("question", "question_text", "query", "prompt")
@@ -57,9 +59,25 @@ class Questions:
             reason[studies["report"] == ""] = Exclusion.NO_REFERENCE.value
         reason[studies["blank"]] = Exclusion.NO_QUESTION.value
         kept = studies[reason == ""]
-        asker = kept.groupby(kept["asked"].map(_question_key))["patient_id"].transform("first")
-        reason[kept.index[asker != kept["patient_id"]]] = Exclusion.REPEATED_QUESTION.value
-        return assemble(studies.assign(reason=reason), None, None, needs_text=False)
+        keys = kept["asked"].map(_question_key)
+        askers = kept.groupby(keys)["patient_id"].first().to_dict()
+        repeated = kept.index[keys.map(askers) != kept["patient_id"]]
+        reason[repeated] = Exclusion.REPEATED_QUESTION.value
+        cohort = assemble(studies.assign(reason=reason), None, None, needs_text=False)
+        return replace(cohort, askers=askers)
+
+
+def asked_by_another(added: pd.DataFrame, askers: Mapping[str, str]) -> pd.Series:
+    """Which questions of a study folder someone else has asked, in the cohort or above.
+
+    An audited question's id ends in its key. Any other is known by its prompt's columns.
+    """
+    keys = added["study_id"].str.extract("~(q[0-9a-f]{16})$")[0]
+    fields = added[field_columns(added)].rename(columns=lambda name: name.removeprefix(FIELD))
+    if find_column(fields, *QUESTION):
+        keys = keys.fillna(_asked(fields).map(_question_key))
+    first = added.groupby(keys)["patient_id"].first().to_dict() | dict(askers)
+    return keys.notna() & (keys.map(first) != added["patient_id"])
 
 
 def read_asked(path: Path) -> dict[str, dict[str, str]]:
