@@ -169,7 +169,7 @@ stages:
       - data/features
 
   judge:
-    desc: Say whether each draft is aligned with its reference
+    desc: Say whether each draft is aligned, by its reference or by a reader
     cmd: python -m calibrant.tasks judge
     deps:
       - data/identity/judge.json
@@ -179,8 +179,11 @@ stages:
       - data/features
     params:
       - criterion
+      - judge
     outs:
       - data/judge
+    metrics:
+      - data/metrics/judge.json
 
   split:
     desc: Assign patients to tuning, training, calibration and test
@@ -218,6 +221,7 @@ stages:
     deps:
       - data/identity/select.json
       - data/features
+      - data/judge
       - data/fit
     params:
       - seed
@@ -268,6 +272,7 @@ stages:
       - data/select
       - data/study
       - data/metrics/label.json
+      - data/metrics/judge.json
       - data/metrics/fit.json
       - data/metrics/select.json
     params:

@@ -81,6 +81,10 @@ features:
   max_repetition: 0.6  # bar a draft as looping if more of its four-word phrases are repeats
   bar_word_salad: true  # bar a draft whose wording is unlike that of the training reports
 
+judge:
+  readers: true  # calibrate on the verdicts from `calibrant review`, once their sample is finished
+  sampled_at_random: false  # true states that the studies with a verdict in generate.samples are a random sample
+
 split:
   test: 0.3      # share of held-out patients whose drafts are decided; the others are "labelled"
   tuning: 0.0    # share of the labelled that tunes the features; 0 tunes on the training patients

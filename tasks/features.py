@@ -10,8 +10,6 @@ from calibrant.alignment.gates import Phrasing
 from calibrant.annotators import ANNOTATORS, CHEST
 from calibrant.criteria.findings import Findings
 from calibrant.criteria.rouge_l import RougeL
-from calibrant.criteria.verdicts import NO_VERDICTS
-from calibrant.errors import InputError
 from calibrant.io.artifacts import parquet_writer, read_parquet, write_json
 from calibrant.tasks import outputs
 from calibrant.tasks.settings import Params
@@ -34,13 +32,11 @@ def _drafting(params: Params) -> Drafting:
     """A team's own verdicts are about the first sample, and don't rest on the labeler's reading."""
     settings, criterion = params.features, kinds.build("calibrant.criteria", params.criterion_spec)
     annotator = ANNOTATORS["none"] if params.answers else CHEST
-    if outputs.GIVEN_VERDICTS.exists():
-        # People judge only the draft, so samples and the fixed normal draft still need a rule.
-        usual = RougeL() if params.answers else Findings()
-        rule = usual if criterion.needs == "verdict" else criterion
-        return Drafting("first", settings.max_repetition, rule, annotator=annotator)
     if criterion.needs == "verdict":
-        raise InputError(NO_VERDICTS)
+        # People judge only the draft, so samples and the fixed normal draft still need a rule.
+        criterion = RougeL() if params.answers else Findings()
+    if outputs.GIVEN_VERDICTS.exists():
+        return Drafting("first", settings.max_repetition, criterion, annotator=annotator)
     reports = read_parquet(outputs.TRAINING, ["report"])["report"].tolist()
     phrasing = Phrasing.fit(reports if settings.bar_word_salad and not params.answers else [])
     return Drafting(

@@ -19,7 +19,7 @@ import psutil
 from calibrant.errors import InputError
 from calibrant.io.atomic import replacing, write_whole
 from calibrant.io.code import code_identity, constant, package_stamp
-from calibrant.tasks import sources
+from calibrant.tasks import ledger, sources
 from calibrant.tasks.graph import Stage, read_stages
 from calibrant.tasks.kept import kept_hash
 from calibrant.tasks.settings import Params
@@ -107,6 +107,8 @@ def _describe(
             identity["task"] = params.ingest.task
         if stage.task == "ingest" and params.prompt_columns:
             identity["columns"] = params.prompt_columns
+        if stage.task == "judge" and params.judge.readers and ledger.is_sampled():
+            identity["verdicts"] = ledger.fingerprint()
         if kept := kept_hash(stage, params):
             identity["kept"] = kept
         found[name] = identity

@@ -1,7 +1,9 @@
 """Read the stages' outputs into the shapes that the library works on."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,6 +27,8 @@ LABELS, REFERENCES = DATA / "label/samples.parquet", DATA / "label/references.pa
 LOGITS = DATA / "nli/logits.parquet"
 FEATURES, DRAFTING = DATA / "features/features.parquet", DATA / "features/drafting.json"
 VERDICTS = DATA / "judge/verdicts.parquet"
+BY_VERDICT, BY_CRITERION = "verdict", "criterion"  # in `judged_by`, which is "" for neither
+SAMPLE = DATA / "judge/sample.json"  # only where verdicts on a random sample calibrate
 BATCH_PAIRS = 100_000
 BATCH_EMBEDDINGS = 4096
 
@@ -85,13 +89,18 @@ def read_drafts(annotator: Annotator) -> tuple[pd.Series, Texts]:
 
 
 def read_references(ids: pd.Series, annotator: Annotator) -> Texts:
+    """With a table's verdicts, if it has one for every study."""
+    given = GIVEN_VERDICTS.exists() and len(read_parquet(GIVEN_VERDICTS, ["study_id"])) >= len(ids)
     return Texts(
         by_study(REST, ids, "report")["report"].to_numpy(object),
         by_study(REFERENCES, ids, *annotator.columns).to_numpy(np.int8),
-        by_study(GIVEN_VERDICTS, ids, "aligned")["aligned"].to_numpy(bool)
-        if GIVEN_VERDICTS.exists()
-        else None,
+        by_study(GIVEN_VERDICTS, ids, "aligned")["aligned"].to_numpy(bool) if given else None,
     )
+
+
+def read_sample() -> dict[str, Any]:
+    """`most_studies` and `share_of_delta`; empty unless a random sample's verdicts calibrate."""
+    return read_json(SAMPLE) if SAMPLE.exists() else {}
 
 
 def read_labelled(annotator: Annotator) -> Labelled:
@@ -105,6 +114,19 @@ def read_labelled(annotator: Annotator) -> Labelled:
         judged["normal_aligned"].to_numpy(bool),
         pd.factorize(judged["patient_id"])[0],
     )
+
+
+def read_judged_alike(annotator: Annotator) -> Labelled:
+    """The studies that one judge has judged: the criterion beside a sample, if it can."""
+    studies = read_labelled(annotator)
+    if not SAMPLE.exists():
+        return studies
+    judged = read_parquet(VERDICTS, ["judged_by", "by_criterion", "has_reference"])
+    rows = (judged["judged_by"] == BY_VERDICT).to_numpy()
+    if (judged["judged_by"] == BY_CRITERION).any():
+        studies = replace(studies, aligned=judged["by_criterion"].to_numpy(bool))
+        rows = judged["has_reference"].to_numpy(bool)
+    return replace(studies.take(rows), patients=pd.factorize(studies.patients[rows])[0])
 
 
 def read_image_score(annotator: Annotator) -> ImageScore | None:

@@ -27,12 +27,14 @@ def run(params: Params) -> None:
 
     decisions = read_parquet(DATA / "select/decisions.parquet")
     tested = pd.Index(ids).get_indexer(decisions["study_id"])
+    dates = outputs.by_study(outputs.REST, ids, "date")["date"].dropna()
     results = Results(
+        annotator=annotator,
+        months=[f"{day:%Y-%m}" for day in (dates.min(), dates.max())] if len(dates) else [],
         criterion=drafting.criterion if references.verdicts is None else Verdicts(),
         predictor=params.fit.predictor,
         by_finding=params.select.strata == "finding",
         generated=params.ingest.is_demo,
-        answers=not annotator.columns,
         decisions=decisions,
         drafts=drafts[tested],
         references=references[tested],
@@ -43,7 +45,7 @@ def run(params: Params) -> None:
         importance=read_json(DATA / "fit/importance.json")["importance"],
         metrics={
             stage: json.loads((DATA / f"metrics/{stage}.json").read_bytes())
-            for stage in ("label", "fit", "select", "report")
+            for stage in ("label", "judge", "fit", "select", "report")
         },
     )
     selection_page(results).save(DATA / "report/reports.html")

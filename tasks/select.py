@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 
 from calibrant.alignment.selector import Selector
-from calibrant.alignment.splits import Shares, refuse_shared_patients
+from calibrant.alignment.splits import UNUSED, Shares, refuse_shared_patients
 from calibrant.conformal.selection.summary import outcome, shortfalls, without_calibration
 from calibrant.io.artifacts import read_parquet, write_json, write_metrics, write_parquet
-from calibrant.tasks.outputs import DATA, FEATURES, read_drafting
+from calibrant.tasks.outputs import DATA, FEATURES, read_drafting, read_sample
 from calibrant.tasks.settings import Params
 
 
@@ -31,8 +31,9 @@ def run(params: Params) -> None:
 
 def _decide(scored: pd.DataFrame, params: Params) -> tuple[pd.DataFrame, dict[str, Any], list[str]]:
     """The test studies' decisions, the certificate, and why any stratum passed nothing."""
-    settings, learned = params.select, (scored["split"] == "training").any()
-    share = Shares(**params.split.model_dump()).calibration if learned else 1
+    settings, sample = params.select, read_sample()
+    scored, learned = scored[scored["split"] != UNUSED], (scored["split"] == "training").any()
+    share = Shares(**params.split.model_dump()).calibration if learned and not sample else 1
     break_ties = settings.break_ties or not learned  # many drafts agree with all their samples
     calibrates = (scored["split"] == "calibration").to_numpy()
     refuse_shared_patients(scored["patient_id"].to_numpy(), calibrates)
@@ -43,9 +44,12 @@ def _decide(scored: pd.DataFrame, params: Params) -> tuple[pd.DataFrame, dict[st
             {"thresholds": {}, "most_studies": None},
             [f"Nothing passed: {without_calibration(settings.alpha, share)}"],
         )
-    selector = Selector(
-        settings.alpha, settings.delta, break_ties=break_ties, random_state=params.seed
-    ).fit(known["score"], known["aligned"], known["patient_id"], strata=known.get(settings.strata))
+    delta = settings.delta * sample.get("share_of_delta", 1)
+    selector = Selector(settings.alpha, delta, break_ties=break_ties, random_state=params.seed).fit(
+        *(known[name] for name in ("score", "aligned", "patient_id")),
+        strata=known.get(settings.strata),
+        most_studies=sample.get("most_studies"),
+    )
     rows, strata = (new["score"], new["patient_id"]), new.get(settings.strata)
     selection = selector.select(*rows, strata=strata)
     decisions = new.assign(
@@ -63,9 +67,13 @@ def _decide(scored: pd.DataFrame, params: Params) -> tuple[pd.DataFrame, dict[st
 
 def _metrics(decisions: pd.DataFrame, params: Params) -> dict[str, Any]:
     aligned = decisions["aligned"].to_numpy()
+    batch = {"alpha": params.select.alpha, "candidates": len(decisions)}
+    if (decisions["judged_by"] == "").any():  # Then no error can be counted.
+        certified = {"passed": decisions["certified"].sum()}
+        return batch | {"passed": decisions["selected"].sum(), "certified": certified}
     return {
-        "alpha": params.select.alpha,
-        "candidates": len(decisions),
+        **batch,
+        "errors_by": next(iter(decisions["judged_by"]), None),
         "error_if_all_passed": 1 - aligned.mean() if len(aligned) else None,
         **outcome(decisions["selected"].to_numpy(), aligned),
         "certified": outcome(decisions["certified"].to_numpy(), aligned),

@@ -5,7 +5,7 @@ from threadpoolctl import threadpool_limits
 from calibrant.alignment.splits import Shares
 from calibrant.alignment.study import Design, Method, run_study, summarise
 from calibrant.io.artifacts import write_parquet
-from calibrant.tasks.outputs import DATA, read_drafting, read_image_score, read_labelled
+from calibrant.tasks.outputs import DATA, read_drafting, read_image_score, read_judged_alike
 from calibrant.tasks.settings import Params
 
 
@@ -23,7 +23,7 @@ def run(params: Params) -> None:
     )
     design = Design(**params.study.model_dump())
     with threadpool_limits(1):  # rounding would otherwise depend on the number of threads
-        records = run_study(read_labelled(annotator), method, design, params.seed)
+        records = run_study(read_judged_alike(annotator), method, design, params.seed)
     curves = summarise(records)
     write_parquet(curves, DATA / "study/curves.parquet")
 

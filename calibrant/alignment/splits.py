@@ -13,6 +13,8 @@ from calibrant.io.lots import lots
 SPLITS = ("tuning", "training", "calibration", "test")
 # With fewer labelled studies, learning a score gains less than calibration loses by those rows.
 LEARN_FROM = 800
+LEARN_BESIDE_SAMPLE = 300  # Fewer will do where calibration loses no row to them.
+UNUSED = "unused"  # a role beside those of SPLITS
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,31 @@ def roles(splits: np.ndarray, learn_from: int) -> np.ndarray:
     """
     labelled = splits != "test"
     return splits if labelled.sum() >= learn_from else np.where(labelled, "calibration", splits)
+
+
+def roles_beside_sample(
+    splits: np.ndarray,
+    patients: np.ndarray,
+    sampled: np.ndarray,
+    judged: np.ndarray,
+    learn_from: int,
+) -> np.ndarray:
+    """All of a random sample calibrates, and the other patients outside the test split train.
+
+    judged: whether anything has judged the study. If nothing but the sample has been, the test
+    studies are decided all the same.
+    """
+    used = np.where(splits == "calibration", "training", splits).astype(object)
+    if (judged & ~sampled).any():
+        used[~judged] = UNUSED
+    else:
+        used[used != "test"] = UNUSED
+    used[np.isin(patients, patients[sampled])] = UNUSED
+    used[sampled] = "calibration"
+    teaches = np.isin(used, ["tuning", "training"])
+    if teaches.sum() < min(learn_from, LEARN_BESIDE_SAMPLE):
+        used[teaches] = UNUSED
+    return used
 
 
 def half_of_patients(patients: np.ndarray, seed: int) -> np.ndarray:

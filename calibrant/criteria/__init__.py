@@ -9,7 +9,7 @@ import numpy as np
 REFERENCE_SEPARATOR = "\x1f"  # between a question's references, any one of which is right
 NO_REFERENCES = (
     "questions have neither a reference nor a verdict: give the cohort a column `references`, or "
-    "generate.samples a column `aligned`."
+    "generate.samples a column `aligned`, or judge a sample with `calibrant review`."
 )
 
 

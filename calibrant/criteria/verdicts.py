@@ -8,7 +8,10 @@ import numpy as np
 from calibrant.criteria import Texts
 from calibrant.errors import InputError
 
-NO_VERDICTS = "there are no verdicts: give generate.samples a column `aligned`."
+NO_VERDICTS = (
+    "there are no verdicts yet: judge a sample of the drafts with `calibrant review`, or give "
+    "generate.samples a column `aligned`."
+)
 
 
 @dataclass(frozen=True)

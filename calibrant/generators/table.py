@@ -83,7 +83,7 @@ def import_samples(
         )
     _refuse_uneven(kept, table)
     write_parquet(kept, out_folder / "samples.parquet")
-    if column := find_column(table, "aligned"):
+    if (column := find_column(table, "aligned")) and (texts(table, column) != "").any():
         write_parquet(_verdicts(table, column, kept), out_folder / "verdicts.parquet")
     studies = kept["study_id"].nunique()
     counts = {
@@ -179,8 +179,13 @@ def _refuse_uneven(samples: pd.DataFrame, table: pd.DataFrame) -> None:
 
 def _verdicts(table: pd.DataFrame, column: str, samples: pd.DataFrame) -> pd.DataFrame:
     """A verdict is about a study's first sample, and is read from that row."""
-    drafts = samples[samples["sample"] == 0]
+    given = (texts(table, column) != "").loc[samples.index].to_numpy()
+    first = (samples["sample"] == 0).to_numpy()
+    judged = samples["study_id"].isin(samples.loc[given, "study_id"]).to_numpy()
+    fault = "the first sample of a study needs a verdict if another of its samples has one"
+    refuse_cells(table.loc[samples.index[first]], column, (judged & ~given)[first], fault)
+    drafts = samples[first & given]
+    if drafts.empty:
+        raise InputError(f"{table_name(table)} has verdicts, but none on a held-out study.")
     rows = table.loc[drafts.index]
-    fault = "the first sample of each study needs a verdict; leave out studies that have none"
-    refuse_cells(rows, column, texts(rows, column) == "", fault)
     return pd.DataFrame({"study_id": drafts["study_id"], "aligned": flags(rows, column)})

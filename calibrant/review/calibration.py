@@ -6,12 +6,14 @@ been dealt. So neither a reader's choice nor the moment of stopping can shape it
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from calibrant.cohorts.patients import patient_keys
 from calibrant.conformal.patients import earlier_studies, study_limit
+from calibrant.conformal.selection.monitor import error_interval
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_json, read_parquet, write_parquet
 from calibrant.io.lots import lots
@@ -31,7 +33,7 @@ class Sample:
     look: int = 1  # how many samples have been begun, with this one
 
     def judged(self, drafts: Mapping[str, str], rows: pd.DataFrame) -> pd.DataFrame:
-        """By study: whether it was `dealt` with the draft that it has now, `answered`, `aligned`."""
+        """By study: whether the draft that it has now was `dealt`, `answered` and `aligned`."""
         now = [verdicts.digest(drafts[one]) if one in drafts else "" for one in self.study_ids]
         wanted = pd.MultiIndex.from_arrays([self.study_ids, now])
         said = verdicts.outcomes(rows[rows["release"] == ""], CALIBRATION).assign(dealt=True)
@@ -102,6 +104,21 @@ def finished(
         if (judged := standing[look].judged(drafts, rows))["dealt"].all():
             return standing[look], judged
     return None
+
+
+def agreement(
+    by_labeler: np.ndarray, by_readers: np.ndarray, patients: np.ndarray
+) -> dict[str, Any]:
+    """How often the two judge a draft alike, with a 95% interval that allows for repeats."""
+    same = by_labeler == by_readers
+    return {
+        "both_aligned": int((same & by_readers).sum()),
+        "only_labeler": int((~same & by_labeler).sum()),
+        "only_readers": int((~same & by_readers).sum()),
+        "both_misaligned": int((same & ~by_readers).sum()),
+        "share": float(same.mean()),
+        "interval": error_interval(same, pd.factorize(patients)[0]),
+    }
 
 
 def add(ledger: Ledger, sample: Sample) -> None:

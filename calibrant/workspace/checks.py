@@ -10,7 +10,7 @@ from calibrant import kinds
 from calibrant.errors import InputError, TransientError, is_transient
 from calibrant.models import hub
 from calibrant.progress import log
-from calibrant.tasks import identity
+from calibrant.tasks import identity, ledger
 from calibrant.tasks.graph import read_stages
 from calibrant.tasks.settings import Params
 from calibrant.tasks.settings.file import PARAMS
@@ -81,6 +81,8 @@ class Plan:
 
     def _identify(self, flow: str) -> None:
         """Do the work of the stage `identity`, without reading the other flow's inputs."""
+        if flow == "reports" and self._writes and self.params.judge.readers:
+            _restore_verdicts()
         others = {name for name in sources(self.params) if ("@" in name) != (flow == "sets")}
         names = self._declared.keys() - others - self._identities.keys()
         find = identity.write_identities if self._writes else identity.identities
@@ -182,6 +184,16 @@ def require_sources(params: Params, stage: str) -> None:
             ) from None
 
 
+def _restore_verdicts() -> None:
+    """A clone has the ledger's pointers, and must not calibrate as if there were no verdicts."""
+    if ledger.is_sampled() and not ledger.is_here():
+        from calibrant.workspace.ledger import restore
+        from calibrant.workspace.versions import Versions
+
+        restore(Versions())
+        ledger.require()
+
+
 def _require_usable_models(params: Params, given: Sources, download: bool) -> None:
     if given.chexbert and not download and not hub.find_local_file(*hub.CHEXBERT_FILE):
         return
@@ -221,8 +233,12 @@ def _require_device(params: Params) -> None:
 
 def _require_enough_to_train(params: Params, size: sizing.CohortSize) -> None:
     if params.answers:
-        if not params.generate.samples and not size.has_references:
-            raise InputError("Some questions have no reference: give the cohort `references`.")
+        by_verdicts = params.generate.samples or params.criterion_spec["kind"] == "verdicts"
+        if not by_verdicts and not size.has_references:
+            raise InputError(
+                "Some questions have no reference: give the cohort `references`, or set "
+                "criterion.rule to verdicts and judge a sample with `calibrant review`."
+            )
         return
     if not params.generate.samples and not size.has_images:
         raise InputError("The cohort has no images. Add them, or give generate.samples.")

@@ -25,6 +25,7 @@ class Params(Group):
     nli: text.NliSettings
     criterion: selection.CriterionSettings
     features: selection.FeaturesSettings
+    judge: selection.JudgeSettings
     split: selection.SplitSettings
     fit: selection.FitSettings
     select: selection.SelectSettings

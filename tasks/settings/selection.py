@@ -22,6 +22,11 @@ class FeaturesSettings(Group):
     bar_word_salad: bool
 
 
+class JudgeSettings(Group):
+    readers: bool
+    sampled_at_random: bool
+
+
 class SplitSettings(Group):
     test: Share
     tuning: Annotated[float, Field(ge=0, lt=1)]

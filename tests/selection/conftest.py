@@ -55,7 +55,7 @@ def write_upstream(data, studies=900, samples=4, seed=0):
     reports = map(as_text, rng.random((100, 13)) < np.r_[[0.15] * 5, [0] * 8])
     tables = {
         "holdout/training/studies": pd.DataFrame({"report": reports}),
-        "holdout/rest": pd.DataFrame({"study_id": ids, **rest}),
+        "holdout/rest": pd.DataFrame({"study_id": ids, "date": pd.NaT, **rest}),
         "generate/samples": pd.DataFrame(keys | sampled),
         "generate/embeddings": pa.table({"study_id": ids, "embedding": as_lists(seen)}),
         "nli/logits": pa.table({"study_id": ids, "logits": as_lists(logits)}),

@@ -21,7 +21,14 @@ def test_in_a_browser_it_tells_the_runs_own_numbers(finished, open_page):
     passed = decisions[decisions["selected"]]
     page = open_page(finished / "data/report/reports.html")
 
-    summary = page.locator("h1 + .summary").inner_text()
+    opening = page.locator("h1 + .summary").inner_text()
+    share = f"{100 * decisions['certified'].mean():.0f}"
+    assert opening.startswith(f"A release of this run would pass about {share} of every 100 drafts")
+    assert "As of an unknown date" in opening and "can't detect: Fracture" in opening
+    curves = read_parquet(finished / "data/study/curves.parquet").set_index(["method", "alpha"])
+    stream, batch = curves["passed_per_100"][[("certified threshold", 0.4), ("logistic", 0.4)]]
+    assert cells(page, "0.4") == ["0.4", f"{stream:.0f} ({batch:.0f})"]
+    summary = page.locator("h2 + .summary").inner_text()
     assert summary.startswith(f"{len(passed)} of {len(decisions)} test drafts passed at alpha 0.2.")
     for phrase in ("Guaranteed:", "at most 20%", "Not guaranteed:", "can't detect Fracture"):
         assert phrase in summary
@@ -45,7 +52,7 @@ def test_what_is_shared_holds_no_id_and_no_report_text(finished):
     ]
     texts = [path.read_text() for path in [*paths, finished / "data/fit/scorer.json"]]
     figures = [base64.b64decode(data).decode() for data in re.findall('base64,(.+?)"', str(texts))]
-    assert len(paths) == 8 and len(figures) == 4
+    assert len(paths) == 9 and len(figures) == 4
     assert "secret" not in " ".join(texts + figures).lower()
 
 

@@ -129,7 +129,7 @@ def test_barred_drafts_never_pass_even_if_all_are_aligned(workspace, run):
 
 def test_a_criterion_of_verdicts_needs_some(workspace, run):
     with pytest.raises(ValueError, match=r"give generate\.samples a column `aligned`"):
-        run(workspace, ["features"], criterion={"rule": {"kind": "verdicts"}})
+        run(workspace, ["features", "judge"], criterion={"rule": {"kind": "verdicts"}})
 
 
 @pytest.mark.parametrize("rule", [None, {"kind": "verdicts"}])

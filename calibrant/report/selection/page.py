@@ -9,6 +9,7 @@ from calibrant.alignment.predictors import PREDICTORS, UNLEARNED
 from calibrant.alignment.study import BASELINE, NORMAL_DRAFT, PAPER, THRESHOLD
 from calibrant.report.page import Page
 from calibrant.report.selection import figures as selection_figures
+from calibrant.report.selection import opening
 from calibrant.report.selection import quality as draft_quality
 from calibrant.report.selection.results import Results
 
@@ -17,13 +18,61 @@ _FIXED = "Aligned, fixed normal draft"
 
 def selection_page(results: Results) -> Page:
     page = Page(results.worded("Which drafts can be trusted"))
+    page.opening(opening.answer(results), opening.date(results), opening.unseen(results))
+    page.heading("The words on this page")
+    page.points(opening.words(results))
+    page.heading("This run in figures")
     page.summary(*results.headline(), *results.guarantee())
-    for section in (_curves, _errors, _stream, _normal_report, _importance, _generator, _labeler):
-        if not (results.answers and section in (_normal_report, _labeler)):
+    left_out = {
+        *([_normal_report, _labeler] if results.answers else []),
+        *([] if results.measured else [_errors, _normal_report, _importance]),
+    }
+    sections = _readers, _labels_needed, _curves, _errors, _stream, _normal_report, _importance
+    for section in (*sections, _generator, _labeler):
+        if section not in left_out:
             section(page, results)
     for block in page.blocks:
         block |= {key: results.worded(block[key]) for key in ("text", "caption") if key in block}
     return page
+
+
+def _readers(page: Page, results: Results) -> None:
+    if not (counts := results.metrics["judge"].get("agreement")):
+        return
+    rule = results.rule.capitalize()
+    rows = [
+        (f"{rule}: aligned", counts["both_aligned"], counts["only_labeler"]),
+        (f"{rule}: misaligned", counts["only_readers"], counts["both_misaligned"]),
+    ]
+    total, (low, high) = sum(sum(row[1:]) for row in rows), counts["interval"]
+    page.heading(f"How often {results.rule} and readers agree")
+    page.text(
+        f"They agree on {counts['share']:.0%} of {total:,} drafts (95% interval {low:.0%} to "
+        f"{high:.0%}). Of the {sum(rows[0][1:]):,} that {results.rule} takes for aligned, readers "
+        f"reject {counts['only_labeler']:,}. Where they disagree, the readers' verdict calibrates."
+    )
+    page.table(
+        pd.DataFrame(rows, columns=["Verdict", "Readers: aligned", "Readers: misaligned"]),
+        "The drafts of the random sample that have a reference and weren't skipped.",
+    )
+
+
+def _labels_needed(page: Page, results: Results) -> None:
+    if results.curves.empty:
+        return
+    passed = results.curves.pivot_table("passed_per_100", ["method", "alpha"], "labelled")
+    stream, batch = (
+        passed.loc[name].map("{:.0f}".format) for name in (THRESHOLD, results.predictor)
+    )
+    table = (stream + " (" + batch + ")").rename(index="{:g}".format, columns="{:,} labels".format)
+    by = results.rule if results.criterion.needs == "report" and results.measured else "verdicts"
+    page.heading("Yield by alpha and number of labels")
+    page.table(
+        table.reset_index(names="Alpha"),
+        "Drafts passed per 100 studies by the certified threshold, and in brackets when a whole "
+        f"batch is decided at once. Means over {results.splits} splits. A label is one study "
+        f"judged by {by}; `study.labelled` sets their numbers.",
+    )
 
 
 def _curves(page: Page, results: Results) -> None:
@@ -36,6 +85,8 @@ def _curves(page: Page, results: Results) -> None:
         f"Power is the share of aligned drafts that pass. Lines are means over {results.splits} "
         "patient-level splits, bands are one standard deviation, and this run's alpha is dotted."
     )
+    if results.sampled and results.measured:
+        page.text(f"In these splits {results.rule} judges every draft, and readers none.")
     own = results.curves[results.curves["method"] == results.predictor]
     by_size = {
         f"{line['labelled'].iloc[0]:,} labelled ({_score(line)})": line
@@ -95,7 +146,7 @@ def _yields(methods: Mapping[Any, pd.DataFrame], results: Results) -> pd.DataFra
 
 
 def _errors(page: Page, results: Results) -> None:
-    page.heading("Errors among passed drafts")
+    page.heading("Errors among passed drafts" + f", by {results.rule}" * results.sampled)
     passed = results.decisions["selected"].to_numpy()
     if results.answers:
         page.table(pd.DataFrame([draft_quality.errors(results.decisions, "answers")]))
@@ -133,10 +184,9 @@ def _importance(page: Page, results: Results) -> None:
     page.heading("Feature importance")
     fit = results.metrics["fit"]
     studies = ", ".join(f"{count:,} {name}" for name, count in fit["studies"].items() if count)
-    page.text(
-        f"The score ({fit['predictor']}) ranks test drafts with an AUC of "
-        f"{fit['test_auc']:.3f}. Studies: {studies}."
-    )
+    auc = fit["test_auc"]
+    ranks = f" ranks test drafts with an AUC of {auc:.3f}" if auc is not None else ""
+    page.text(f"The score ({fit['predictor']}){ranks or ' is untested'}. Studies: {studies}.")
     if any(results.importance.values()):
         page.figure(
             selection_figures.importance_bars(results.importance),
@@ -148,7 +198,9 @@ def _generator(page: Page, results: Results) -> None:
     page.heading("The generator")
     quality = results.metrics["report"]
     row = {
-        results.worded("Drafts"): results.worded("All held-out studies"),
+        results.worded("Drafts"): results.worded(
+            "All held-out studies" if results.measured else "The sample"
+        ),
         "Aligned": results.metrics["fit"]["aligned"],
         "ROUGE-L": quality["rouge_l"],
     }
@@ -161,7 +213,12 @@ def _labeler(page: Page, results: Results) -> None:
     page.heading("The labeler")
     label = results.metrics["label"]
     weights = "trained on this cohort" if label.get("weights") == "train" else "CheXbert's"
-    page.text(f"The guarantee is only as good as the labels. The weights are {weights}.")
+    role = (
+        "The guarantee rests on verdicts, and not on the labeler."
+        if results.by_people
+        else "The guarantee is only as good as the labels."
+    )
+    page.text(f"{role} The weights are {weights}.")
     if label.get("agreement"):
         columns = {
             "positives": "Positives",

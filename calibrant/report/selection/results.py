@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from calibrant.alignment.study import NORMAL_DRAFT, THRESHOLD
+from calibrant.annotators import Annotator
 from calibrant.conditions import PATHOLOGIES
 from calibrant.criteria import Criterion, Texts
 from calibrant.criteria.exact_match import ExactMatch
@@ -16,7 +17,9 @@ from calibrant.report.selection.wording import for_answers
 
 @dataclass(frozen=True)
 class Results:
-    criterion: Criterion
+    annotator: Annotator
+    months: list[str]  # of the first and the last held-out study; none if they have no dates
+    criterion: Criterion  # that judged the test studies
     predictor: str  # as it was asked for, which may be "auto"
     by_finding: bool
     generated: bool  # the cohort is the demo's
@@ -28,8 +31,27 @@ class Results:
     certificate: dict[str, Any]
     shortfalls: list[str]
     importance: dict[str, float]
-    metrics: dict[str, Any]  # by stage: label, fit, select, report
-    answers: bool = False  # to questions, and not reports on X-rays
+    metrics: dict[str, Any]  # by stage: label, judge, fit, select, report
+
+    @property
+    def answers(self) -> bool:
+        """To questions, and not reports on X-rays."""
+        return not self.annotator.columns
+
+    @property
+    def sampled(self) -> bool:
+        """Whether verdicts on a random sample calibrate, and judge no other study."""
+        return "verdicts" in self.metrics["judge"]
+
+    @property
+    def measured(self) -> bool:
+        """Whether anything has judged the test studies."""
+        return "fdr" in self.metrics["select"]
+
+    @property
+    def rule(self) -> str:
+        """What judges where people don't."""
+        return "the text match" if self.answers else "the labeler"
 
     def worded(self, sentence: str) -> str:
         return for_answers(sentence) if self.answers else sentence
@@ -47,15 +69,27 @@ class Results:
         selection = self.metrics["select"]
         passed = self.decisions[self.decisions["selected"]]
         total, wrong = len(self.decisions), (~passed["aligned"]).sum()
+        by = f" by {self.rule}" if self.sampled else ""
         sentences = [f"{len(passed):,} of {total:,} test drafts passed at alpha {self.alpha:g}."]
+        if not self.measured:
+            sentences += [
+                "The certified threshold, by which a release decides, passes "
+                f"{selection['certified']['passed']:,}. Nobody has judged the test drafts, so "
+                "their errors are not measured.",
+                *self.shortfalls,
+                *self.verdicts(),
+            ]
+            return [self.worded(sentence) for sentence in sentences]
         if len(passed):
             abnormal = f" and {(passed['finding'] == 'abnormal').sum():,} were abnormal"
             sentences.append(
-                f"Of those, {wrong:,} were misaligned (FDR {selection['fdr']:.3f} in this batch)"
-                f"{'' if self.answers else abnormal}. They include "
+                f"Of those, {wrong:,} were misaligned{by} (FDR {selection['fdr']:.3f} in this "
+                f"batch){'' if self.answers else abnormal}. They include "
                 f"{selection['power']:.0%} of all aligned drafts (power {selection['power']:.2f})."
             )
-        sentences += self._by_stratum(passed) + self.shortfalls + self._over_limit()
+        sentences += (
+            self.verdicts() + self._by_stratum(passed) + self.shortfalls + self._over_limit()
+        )
         if self.metrics["fit"]["predictor"] == "constant":
             sentences.append(
                 "The training split lacks either aligned or misaligned drafts, so the predictor "
@@ -63,6 +97,29 @@ class Results:
             )
         sentences += self._beside() + self._errors() + self._repeated() + self._caveats()
         return [self.worded(sentence) for sentence in sentences]
+
+    def verdicts(self) -> list[str]:
+        """What people's verdicts did in this run, and what still waits for them."""
+        judge, sentences = self.metrics["judge"], []
+        if self.sampled:
+            skipped = f", {judge['skipped']:,} of them skipped and so misaligned"
+            sentences.append(
+                f"Readers' verdicts on a random sample of {judge['verdicts']:,} drafts calibrate "
+                f"this run{skipped if judge['skipped'] else ''}."
+            )
+        if self.sampled and self.measured:
+            sentences.append(
+                f"Errors among test drafts are counted by {self.rule}, not by readers, so they "
+                "don't test the guarantee."
+            )
+        if judge.get("waiting"):
+            meanwhile = "the earlier sample" if self.sampled else f"{self.rule}, not readers,"
+            sentences.append(
+                f"The readers' sample is unfinished: {judge['waiting']:,} of its {judge['drawn']:,}"
+                f" drafts are unread, or have changed since they were read. So {meanwhile} "
+                "calibrates this run. Go on with `calibrant review`."
+            )
+        return sentences
 
     def errors_by_condition(self) -> pd.DataFrame:
         """Among the drafts that passed."""
@@ -74,8 +131,8 @@ class Results:
         if self.answers:
             return self._guarantee_for_answers()
         scope = "normal drafts passed, and among abnormal ones," if self.by_finding else "passed"
-        meaning = f"A draft is aligned if {self.criterion}."
-        if (people := self.metrics["label"].get("references_by_people")) and not self._by_verdicts:
+        meaning = f"A draft is aligned if {self.meaning}."
+        if (people := self.metrics["label"].get("references_by_people")) and not self.by_people:
             meaning += f" For {people:,} references, people's labels count instead."
         subgroups = "any one condition" if self.by_finding else "abnormal drafts or any condition"
         return [
@@ -94,7 +151,7 @@ class Results:
         return [
             "Guaranteed: on average over calibration sets and batches, the share of misaligned "
             f"answers among those passed is at most {self.alpha * 100:g}%, if new questions are "
-            f"like the calibration questions. An answer is aligned if {self.criterion}. One "
+            f"like the calibration questions. An answer is aligned if {self.meaning}. One "
             "user's questions, or the repeats of one question, are a group. So that no group "
             f"outweighs the rest, {self.worded(self._covered)}. Where groups have several "
             "questions, this is shown by simulation, not proved.",
@@ -111,26 +168,37 @@ class Results:
         found = [f"{t:.3f} ({name} drafts)" for name, t in thresholds.items() if t is not None]
         if not found:
             return f"No score threshold could be certified, such that {promise}."
-        return (
+        said = (
             f"The certified score threshold is {' and '.join(found)}: {promise}, at any batch "
-            f"size. It passes {result['passed']:,} test drafts, of which {result['fdr']:.1%} are "
-            f"misaligned, at a power of {result['power']:.2f}."
+            f"size. It passes {result['passed']:,} test drafts"
         )
+        if not self.measured:
+            return f"{said}."
+        return (
+            f"{said}, of which {result['fdr']:.1%} are misaligned"
+            f"{f' by {self.rule}' * self.sampled}, at a power of {result['power']:.2f}."
+        )
+
+    @property
+    def meaning(self) -> str:
+        """Completes "A draft is aligned if ...", for the drafts that calibrate."""
+        return "a reader says so, and none says otherwise" if self.sampled else str(self.criterion)
+
+    @property
+    def by_people(self) -> bool:
+        """Whether verdicts calibrate."""
+        return self.metrics["judge"]["judged_by"] == "verdicts"
 
     @property
     def has_baseline(self) -> bool:
         """A fixed normal draft needs an image score, and no verdict is about it."""
-        return self.metrics["fit"]["has_images"] and not self._by_verdicts
+        return self.metrics["fit"]["has_images"] and not self.by_people
 
     @property
     def _all_by_people(self) -> bool:
         """But for the odd study that nobody labelled."""
         label = self.metrics["label"]
         return label.get("references_by_people", 0) >= 0.95 * label.get("references", 1)
-
-    @property
-    def _by_verdicts(self) -> bool:
-        return self.criterion.needs == "verdict"
 
     def _by_stratum(self, passed: pd.DataFrame) -> list[str]:
         if not self.by_finding or passed.empty:
@@ -193,7 +261,8 @@ class Results:
             fixed = rows.loc[NORMAL_DRAFT]
             beside = f" (the fixed normal draft: {fixed.aligned_passed_per_100:.0f})"
         return [
-            f"Over {self.splits} other splits with {own.labelled:,.0f} labelled studies, the FDR "
+            f"Over {self.splits} other splits with {own.labelled:,.0f} labelled studies"
+            f"{f' judged by {self.rule}' * self.sampled}, the FDR "
             f"was {own.fdr:.3f} (standard error {own.fdr_se:.3f}) and the power {own.power:.2f}. "
             f"Per 100 studies, {own.aligned_passed_per_100:.0f} aligned drafts passed"
             f"{beside}, and the certified threshold passed "
@@ -201,10 +270,10 @@ class Results:
         ]
 
     def _caveats(self) -> list[str]:
-        if self._by_verdicts:
+        if self.criterion.needs == "verdict":
             return []
         sentences = []
-        if errors := self.criterion.forgives():
+        if not self.sampled and (errors := self.criterion.forgives()):
             sentences.append(f"This criterion forgives {errors}, so it can't be released.")
         if isinstance(self.criterion, RougeL):
             passed = self.decisions["selected"].to_numpy()
