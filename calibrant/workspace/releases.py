@@ -25,6 +25,7 @@ from calibrant.live.release import (
     Settings,
     digest,
 )
+from calibrant.progress import log
 from calibrant.prompts import FIELD
 from calibrant.tasks import outputs
 from calibrant.tasks.settings import Params
@@ -81,7 +82,9 @@ def freeze_run(versions: Versions) -> str:
     from calibrant.live.freeze import freeze
 
     with staging(FOLDER) as partial:
-        freeze(_finished_run(params), Release(partial, _settings(params)), machine())
+        limit = outputs.read_sample().get("most_studies")
+        release = Release(partial, _settings(params), study_limit=limit)
+        freeze(_finished_run(params), release, machine())
         return _add(partial, versions)
 
 
@@ -126,7 +129,7 @@ def _add(partial: Path, versions: Versions) -> str:
 def _refuse_one_sided(params: Params) -> None:
     """Unless the team's own verdicts judge the drafts, in place of the criterion."""
     errors = kinds.build("calibrant.criteria", params.criterion_spec).forgives()
-    if not errors or (params.generate.samples and outputs.GIVEN_VERDICTS.exists()):
+    if not errors or _has_verdicts():
         return
     if params.criterion.rule:
         raise InputError(f"criterion.rule forgives {errors}, so it can't be released.")
@@ -141,19 +144,15 @@ def _refuse_one_sided(params: Params) -> None:
 
 
 def _refuse_unfinished(params: Params) -> None:
-    from calibrant.tasks.graph import read_stages
-    from calibrant.tasks.identity import write_identities
-    from calibrant.workspace.dvc import read_flows
+    from calibrant.workspace.checks import require_fresh
 
-    write_identities(params, [name for name in read_stages(params) if "@" not in name])
-    stages = {stage.name: stage for stage in read_flows(["reports"])["reports"]}
-    if not stages["select"].fresh:
-        stale = next(stage for stage in stages.values() if not stage.fresh)
-        why = stale.reasons[0] if stale.reasons else "its output is missing or was changed"
-        raise InputError(
-            f"the parts don't match their calibration (stage {stale.name}: {why}). "
-            "Run `calibrant run reports` first."
-        )
+    require_fresh(params, "select", "the parts don't match their calibration")
+    if _metrics("judge").get("waiting") and not _has_verdicts():
+        log.warning("The readers' sample is unfinished, so the labeler calibrates this release.")
+
+
+def _has_verdicts() -> bool:
+    return (DATA / "metrics/judge.json").exists() and _metrics("judge")["judged_by"] == "verdicts"
 
 
 def _finished_run(params: Params) -> "FinishedRun":
@@ -198,7 +197,7 @@ def _settings(params: Params) -> Settings:
     generator = params.generator_spec
     return Settings(
         alpha=params.select.alpha,
-        delta=params.select.delta,
+        delta=params.select.delta * outputs.read_sample().get("share_of_delta", 1),
         by_finding=params.select.strata == "finding",
         # That of the run, which may have been made on another machine.
         precision=(_metrics("label") | _metrics("generate")).get("precision", "float32"),
@@ -206,7 +205,7 @@ def _settings(params: Params) -> Settings:
         sampling=None if params.generate.samples else params.sampling,
         image_size=params.ingest.image_size,
         has_likelihoods=bool(samples["log_likelihood"].notna().any()),
-        has_verdicts=outputs.GIVEN_VERDICTS.exists(),
+        has_verdicts=_has_verdicts(),
         checkpoint=params.labeler.checkpoint,
         generator=generator | {"weights": GENERATOR} if generator.get("weights") else generator,
         break_ties=params.select.break_ties or not _metrics("fit")["studies"]["training"],
