@@ -100,6 +100,7 @@ select:
   delta: 0.1         # the chance that the certified threshold breaks alpha
   strata: null       # null, or finding to control normal and abnormal drafts apart
   break_ties: false  # order equal scores at random, instead of against the candidate; always so for agreement
+  rule_out_alpha: 0.1  # in triage, the share of studies with a finding for which it may be ruled out; null: none is
 
 study:
   labelled: [100, 500]  # numbers of labelled studies; any too large for the cohort is left out

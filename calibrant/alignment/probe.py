@@ -45,6 +45,11 @@ class Probe:
         seen = self.image.seen(evidence.embeddings)
         return self._summarise(evidence, seen, _clues(evidence, seen, self.prevalence))
 
+    def chances(self, evidence: Evidence) -> np.ndarray:
+        """(n, k): that the reference reports each condition."""
+        clues = _clues(evidence, self.image.seen(evidence.embeddings), self.prevalence)
+        return self.pooled.predict(clues).reshape(evidence.labels.shape)
+
     def to_json(self) -> dict[str, Any]:
         own = {"prevalence": self.prevalence.tolist(), "pooled": self.pooled.to_json()}
         return self.image.to_json() | own

@@ -99,14 +99,24 @@ class Scorer:
             scores[rows] = self.predictor.predict(self.inputs.features(evidence.take(rows)))
         return evidence.gated(scores)
 
+    def chances(self, evidence: Evidence) -> np.ndarray:
+        """(n, k): that the reference reports each condition. Without a probe, the samples' votes.
+
+        Rounded, so that equal evidence gives equal chances in any batch.
+        """
+        probe = self.inputs.probe
+        chances = probe.chances(evidence) if probe else evidence.features(evidence.annotator.votes)
+        return chances.round(9)
+
     def score_samples(self, studies: pd.DataFrame) -> pd.DataFrame:
-        """Each study's draft, gate, labels and score, from its `embedding` and `Samples`."""
+        """Each study's draft, gate, labels, score and chances, from `embedding` and `Samples`."""
         annotator, parts = self.drafting.annotator, []
         for start in range(0, len(studies), SAMPLED_BLOCK):
             some = studies.iloc[start : start + SAMPLED_BLOCK]
             drafts = self.drafting.describe(Samples.of(some))
-            scores = self.score(Evidence.of(drafts, annotator, stacked(some, "embedding")))
-            parts.append(drafts[[*DRAFT_COLUMNS, *annotator.columns]].assign(score=scores))
+            evidence = Evidence.of(drafts, annotator, stacked(some, "embedding"))
+            scored = {"score": self.score(evidence), "chances": list(self.chances(evidence))}
+            parts.append(drafts[[*DRAFT_COLUMNS, *annotator.columns]].assign(**scored))
         return pd.concat(parts).set_index(studies.index)
 
     def save(self, path: Path) -> None:

@@ -50,6 +50,7 @@ class SelectSettings(Group):
     delta: Share
     strata: Literal["finding"] | None
     break_ties: bool
+    rule_out_alpha: Share | None
 
 
 class StudySettings(Group):
