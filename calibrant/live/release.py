@@ -25,7 +25,7 @@ from calibrant.io.artifacts import read_parquet, read_versioned, write_json, wri
 from calibrant.io.formats import FORMATS
 from calibrant.io.hashes import hash_file
 from calibrant.live.image_gate import ImageGate, are_equalised, pictures, tones
-from calibrant.live.wording import worded
+from calibrant.wording import for_answers
 
 ALL = "all"  # the stratum of every draft, where none are set apart
 RECORD = "release.json"
@@ -146,7 +146,7 @@ class Release:
         return filled & studies[self.input_columns].notna().all(axis=1)
 
     def worded(self, text: str) -> str:
-        return worded(text, self.settings.task)
+        return for_answers(text) if self.takes_questions else text
 
     @property
     def annotator(self) -> Annotator:

@@ -12,7 +12,7 @@ from calibrant.criteria import Criterion, Texts
 from calibrant.criteria.exact_match import ExactMatch
 from calibrant.criteria.rouge_l import RougeL
 from calibrant.report.selection.quality import NOT_MEASURED, by_condition
-from calibrant.report.selection.wording import for_answers
+from calibrant.wording import for_answers
 
 
 @dataclass(frozen=True)
@@ -151,9 +151,9 @@ class Results:
         return [
             "Guaranteed: on average over calibration sets and batches, the share of misaligned "
             f"answers among those passed is at most {self.alpha * 100:g}%, if new questions are "
-            f"like the calibration questions. An answer is aligned if {self.meaning}. One "
-            "user's questions, or the repeats of one question, are a group. So that no group "
-            f"outweighs the rest, {self.worded(self._covered)}. Where groups have several "
+            f"like the calibration questions. An answer is aligned if {self.meaning}. Without "
+            "users, a question and its repeats count as one user. So that no user "
+            f"outweighs the rest, {self.worded(self._covered)}. Where users have several "
             "questions, this is shown by simulation, not proved.",
             "Not guaranteed: that any one passed answer is right; the share in this one batch, or "
             "on any one topic; anything after a change of users, prompt or model.",

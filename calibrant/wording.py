@@ -1,4 +1,4 @@
-"""The code speaks of studies, patients and reports. A user with questions reads their words."""
+"""The code speaks of studies, patients and drafts. A user with questions reads their own words."""
 
 import re
 
@@ -7,16 +7,21 @@ _OF_ANSWERS = {
     "studies": "questions",
     "patient": "user",
     "patients": "users",
+    "patient-level": "random",
+    "draft": "answer",
+    "drafts": "answers",
+    "a draft": "an answer",
     "report": "reference",
     "reports": "references",
     "reported": "judged",
     "findings or impression": "text",
 }
 _OF_ANSWERS |= {word.capitalize(): other.capitalize() for word, other in _OF_ANSWERS.items()}
+_LONGEST_FIRST = "|".join(sorted(_OF_ANSWERS, key=len, reverse=True))
 # Not in a path or an option, nor in `calibrant run reports`.
-_WORDS = re.compile(rf"(?<![^\W_])(?<![/-])(?<!run )({'|'.join(_OF_ANSWERS)})(?![^\W_]|/)")
+_WORDS = re.compile(rf"(?<![^\W_])(?<![/-])(?<!run )({_LONGEST_FIRST})(?![^\W_]|/)")
 
 
-def worded(text: str, task: str) -> str:
+def for_answers(text: str) -> str:
     """For calibrant's own sentences and headings only, never for a user's text."""
-    return _WORDS.sub(lambda word: _OF_ANSWERS[word[0]], text) if task == "answers" else text
+    return _WORDS.sub(lambda word: _OF_ANSWERS[word[0]], text)
