@@ -31,7 +31,7 @@ class Models:
         """From the release's `input_columns`, and `pixels` in any case, to all the evidence.
 
         That is SAMPLE_COLUMNS, `embedding`, `labels` and `logits`, flat; the draft's `sample`,
-        `draft`, `gate` and labels; and `strangeness`, `familiar`, `stratum` and `score`.
+        `draft`, `gate` and labels; and `strangeness`, `familiar`, `stratum`, `score` and `chances`.
         """
         self.check_signature()
         release, drawn = self.release, self.draw(studies)
@@ -51,8 +51,9 @@ class Models:
         lead = f"release {release.name} passes nothing" if release.files else "nothing was released"
         raise InputError(
             f"{lead}, as its model is not the one that was calibrated: {why.rstrip('.')}. Serve "
-            "that model again; or run `calibrant run reports`, and then `calibrant release "
-            "--promote`. Until then, all that is undecided waits."
+            "that model again; or change generate.model.revision in params.yaml, so that the run "
+            "samples anew, and run `calibrant run reports` and then `calibrant release --promote`. "
+            "Until then, all that is undecided waits."
         )
 
     def judge(self, drafts: pd.DataFrame, outcomes: pd.DataFrame) -> np.ndarray:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from calibrant import kinds
 from calibrant.cohorts.store import has_images
+from calibrant.criteria.rouge_l import RougeL
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_json, read_parquet
 from calibrant.io.atomic import publish, staging
@@ -128,8 +129,16 @@ def _add(partial: Path, versions: Versions) -> str:
 
 def _refuse_one_sided(params: Params) -> None:
     """Unless the team's own verdicts judge the drafts, in place of the criterion."""
-    errors = kinds.build("calibrant.criteria", params.criterion_spec).forgives()
-    if not errors or _has_verdicts():
+    criterion = kinds.build("calibrant.criteria", params.criterion_spec)
+    if _has_verdicts():
+        return
+    if isinstance(criterion, RougeL) and not params.answers:
+        raise InputError(
+            'rouge_l counts shared words, and takes "no pneumothorax" for "pneumothorax", so it '
+            "can't be released for X-rays. Run `calibrant run reports --set criterion.rule=null` "
+            "first, which compares findings."
+        )
+    if not (errors := criterion.forgives()):
         return
     if params.criterion.rule:
         raise InputError(f"criterion.rule forgives {errors}, so it can't be released.")
