@@ -33,7 +33,9 @@ class FinishedRun:
     models: dict[str, Path]  # by their folder's name in the release
     scorer: Path
     calibration: pd.DataFrame  # ids, fields, score, aligned, and the draft's labels
-    evidence: pd.DataFrame  # of the first few of those, in the shape that `Models.assess` gives
+    # Ids, score, chances, the draft's labels and `references`, of calibration and test studies.
+    findings: pd.DataFrame | None
+    evidence: pd.DataFrame  # of calibration's first few, in the shape that `Models.assess` gives
     fitted: pd.DataFrame  # ids and fields of all that any part has learned from
     tested: pd.DataFrame  # likewise, of the studies that neither taught nor calibrate
     trained_elsewhere: list[str]  # patients
@@ -71,11 +73,25 @@ def freeze(run: FinishedRun, release: Release, machine: Machine) -> None:
     calibration = calibration[~prompt_marks(calibration, release).isin(seen)]
 
     calibration = release.gated(calibration, calibration["pixels"])
-    probes.save_probes(calibration.merge(run.evidence, on="study_id"), release)
+    probed = calibration.merge(run.evidence, on="study_id")
+    if run.findings is not None:
+        probed = probed.merge(run.findings[["study_id", "chances"]], on="study_id")
+    probes.save_probes(probed, release)
     models = Models(release, machine)
     models.check_signature()
     probes.check_probes(models)
-    seal(release, calibration, "a finished run")
+    seal(release, calibration, "a finished run", _gated_findings(run, release, fitted))
+
+
+def _gated_findings(
+    run: FinishedRun, release: Release, fitted: pd.DataFrame
+) -> pd.DataFrame | None:
+    """Less the test patients, if the image gate had to be fitted on them."""
+    if run.findings is None:
+        return None
+    studies = run.findings[~run.findings["study_id"].isin(fitted["study_id"])]
+    studies = studies.assign(patient=patient_keys(studies["patient_id"]))
+    return release.gated(studies, _images(run.images, studies) if release.takes_images else [])
 
 
 def _copy_model(source: Path, target: Path) -> None:

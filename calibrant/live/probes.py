@@ -38,7 +38,8 @@ def save_probes(studies: pd.DataFrame, release: Release) -> None:
     folder, studies = release.folder, studies[studies["familiar"]].head(COUNT)
     if studies.empty:
         raise InputError("too few of the studies' images are familiar to calibrate on.")
-    write_parquet(studies[[*_COLUMNS, *release.field_columns]], folder / PROBES)
+    chances = ["chances"] if release.settings.rule_out_alpha else []
+    write_parquet(studies[[*_COLUMNS, *chances, *release.field_columns]], folder / PROBES)
     if pixels := studies["pixels"].iloc[0]:
         (picture,) = pictures([pixels])
         side = len(picture)
@@ -83,8 +84,12 @@ def _steps(models: Models, probes: pd.DataFrame) -> Iterator[tuple[str, bool]]:
     yield "the labeler", _same_labels(models, probes)
     if release.has_nli:
         yield "the NLI model", _same_entailment(models, probes)
-    close = np.isclose(release.scorer.score_samples(probes)["score"], probes["score"], atol=1e-4)
+    scored = release.scorer.score_samples(probes)
+    close = np.isclose(scored["score"], probes["score"], atol=1e-4)
     yield "the predictor", close.mean() >= 0.95  # rounding can tip a study in a tree
+    if "chances" in probes:
+        now, then = stacked(scored, "chances"), stacked(probes, "chances")
+        yield "the findings' score", np.allclose(now, then, atol=1e-4)
 
 
 def _same_vectors(new: np.ndarray, then: pd.DataFrame, release: Release) -> bool:

@@ -25,13 +25,14 @@ from calibrant.io.artifacts import read_parquet, read_versioned, write_json, wri
 from calibrant.io.formats import FORMATS
 from calibrant.io.hashes import hash_file
 from calibrant.live.image_gate import ImageGate, are_equalised, pictures, tones
+from calibrant.live.ruling_out import RulingOut
 from calibrant.wording import for_answers
 
 ALL = "all"  # the stratum of every draft, where none are set apart
 RECORD = "release.json"
 GENERATOR, ENCODER, LABELER, NLI = "generator", "encoder", "labeler", "nli"
 GATE, TRAINED, CALIBRATION = "image_gate.safetensors", "trained.parquet", "calibration.parquet"
-SCORER, PROBES = "scorer.json", "probes.parquet"
+SCORER, PROBES, RULING_OUT = "scorer.json", "probes.parquet", "ruling_out.json"
 _LIBRARIES = (
     *("calibrant", "numpy", "pandas", "pillow", "pydicom", "scikit-learn", "scipy"),
     *("tokenizers", "torch", "transformers"),
@@ -68,6 +69,8 @@ class Settings:
     fields: list[str] = field(default_factory=list)  # the columns that the prompt names
     optional_fields: list[str] = field(default_factory=list)  # with empty cells at calibration
     signature: dict[str, Any] = field(default_factory=dict)  # of a model that runs elsewhere
+    rule_out_alpha: float | None = None
+    undetected: list[str] = field(default_factory=list)  # the conditions that the labeler misses
 
 
 @dataclass(frozen=True)
@@ -198,6 +201,11 @@ class Release:
         return Scorer.load(self.folder / SCORER)
 
     @cached_property
+    def ruling_out(self) -> RulingOut | None:
+        """None where it rules no finding out: before format 3, and for tasks without findings."""
+        return RulingOut.load(self.folder / RULING_OUT) if RULING_OUT in self.files else None
+
+    @cached_property
     def gate(self) -> ImageGate:
         return ImageGate.load(self.folder / GATE)
 
@@ -254,14 +262,22 @@ class Release:
         )
 
 
-def seal(release: Release, calibration: pd.DataFrame, origin: str) -> None:
+def seal(
+    release: Release, calibration: pd.DataFrame, origin: str, findings: pd.DataFrame | None = None
+) -> None:
     """Certify the thresholds, and record the hash of every part that lies in its folder.
 
-    `calibration` has each patient's studies in the order in which they were taken.
+    `calibration` has each patient's studies in the order in which they were taken. So has
+    `findings`, on which `RulingOut` is fitted.
     """
     folder, selector = release.folder, _calibrate(release, calibration)
     columns = ["patient", "stratum", "familiar", "score", "aligned"]
     write_parquet(calibration.loc[selector.counted_, columns], folder / CALIBRATION)
+    (folder / RULING_OUT).unlink(missing_ok=True)  # of the release that is recalibrated
+    if findings is not None and (alpha := release.settings.rule_out_alpha):
+        limits = alpha, selector.most_studies_, release.settings.undetected
+        if ruling_out := RulingOut.fit(findings, *limits):
+            ruling_out.save(folder / RULING_OUT)
     record = {
         "settings": asdict(release.settings),
         "thresholds": {name: bar for name, bar in selector.thresholds_.items() if bar < np.inf},

@@ -11,6 +11,7 @@ from calibrant.live.drift import WINDOWS, Scores, Shift, shifts_along
 from calibrant.live.index import BATCH_NUMBER, WITHIN_LIMIT, Index
 from calibrant.live.reasons import Reason
 from calibrant.live.release import Release
+from calibrant.live.ruling_out import listed
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Standing:
 def decide(
     studies: pd.DataFrame, release: Release, standing: Standing, by_batch: bool
 ) -> tuple[pd.DataFrame, Shift | None]:
-    """Add `eligible`, `threshold`, `p_value`, `cleared`, `passed` and `reason`.
+    """Add `eligible`, `threshold`, `p_value`, `cleared`, `passed`, `reason` and `not_ruled_out`.
 
     `studies` has `fault`, `trained`, `nameless`, `familiar`, `gate`, `stratum`, `score`,
     `patient_id` and `patient`. An *eligible* study is one that could calibrate, and calibration
@@ -69,6 +70,8 @@ def decide(
         [np.asarray(text, str) for _, text in reasons],
         np.asarray(by_score, str),
     )
+    ruling_out = release.ruling_out
+    covered = watched & (studies["gate"] == "") & ~held & (not standing.breach)
     decided = studies.assign(
         eligible=eligible,
         threshold=np.nan if by_batch else studies["stratum"].map(release.thresholds).astype(float),
@@ -76,6 +79,7 @@ def decide(
         cleared=cleared,
         passed=cleared & (reason == by_score),
         reason=reason,
+        not_ruled_out="" if release.takes_questions else listed(studies, covered, ruling_out),
     )
     return decided, next(filter(None, shifts), None)
 

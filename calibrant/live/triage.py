@@ -34,7 +34,7 @@ _INPUTS = ["study_id", "pixels", "path", *SAMPLE_COLUMNS, "labels"]
 _DECISIONS = [
     *("study_id", "given_id", "sent_as", "content", "file", "accession", "patient_id", "patient"),
     *("date", "day", "release", "decided_at", "passed", "reason", "eligible", "familiar"),
-    *("cleared", "stratum", "score", "threshold", "p_value", "sample", "draft"),
+    *("cleared", "stratum", "score", "threshold", "p_value", "sample", "draft", "not_ruled_out"),
 ]
 _UNDRAFTED = {"sample": -1, "draft": "", "gate": "", "stratum": "", "familiar": True}
 
@@ -99,7 +99,7 @@ class Triage:
         assessed = models.assess(drafted) if len(drafted) else pd.DataFrame()
         blanks = {**_UNDRAFTED, **dict.fromkeys(self.release.annotator.columns, 0)}
         assessed = assessed.reindex(
-            studies.index, columns=[*blanks, *SAMPLE_COLUMNS, "labels", "score"]
+            studies.index, columns=[*blanks, *SAMPLE_COLUMNS, "labels", "score", "chances"]
         )
         kinds = {column: type(blank) for column, blank in blanks.items()}
         assessed = assessed.astype(dict.fromkeys(blanks, object)).fillna(blanks).astype(kinds)

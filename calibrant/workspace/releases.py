@@ -192,6 +192,7 @@ def _finished_run(params: Params) -> "FinishedRun":
         models={name: locate(model) for name, model in models.items() if model},
         scorer=DATA / "fit/scorer.json",
         calibration=calibration,
+        findings=_findings(studies) if _rule_out_alpha(params) else None,
         evidence=outputs.read_samples(calibration["study_id"].head(10 * COUNT), annotator),
         fitted=pd.concat([cohort[cohort["study_id"].isin(trained)], fitted], ignore_index=True),
         tested=studies.loc[studies["split"] == "test", who],
@@ -199,6 +200,23 @@ def _finished_run(params: Params) -> "FinishedRun":
         images=_INGESTED,
         mostly_dicom=_metrics("ingest")["mostly_dicom"],
     )
+
+
+def _findings(studies: pd.DataFrame) -> pd.DataFrame:
+    """The test patients taught no part either, and rare findings need all that can be had."""
+    from calibrant.alignment.scorer import Scorer
+
+    scorer = Scorer.load(DATA / "fit/scorer.json")
+    untaught = studies["split"].isin(["calibration", "test"]).to_numpy()
+    labelled = outputs.read_labelled(scorer.drafting.annotator).take(untaught)
+    chances = scorer.chances(labelled.evidence)
+    return studies[untaught].assign(chances=list(chances), references=list(labelled.references))
+
+
+def _rule_out_alpha(params: Params) -> float | None:
+    """Beside the team's own verdicts, the labeler is not checked, and no promise can rest on it."""
+    unlabelled = params.answers or _judged_by_own_verdicts(params)
+    return None if unlabelled else params.select.rule_out_alpha
 
 
 def _settings(params: Params) -> Settings:
@@ -224,6 +242,8 @@ def _settings(params: Params) -> Settings:
         fields=params.prompt_columns,
         optional_fields=[name for name in params.prompt_columns if _has_empty_cells(name)],
         signature=read_json(_SIGNATURE) if _SIGNATURE.exists() else {},
+        rule_out_alpha=_rule_out_alpha(params),
+        undetected=_metrics("label").get("undetected", []),
     )
 
 

@@ -22,6 +22,7 @@ from calibrant.io.artifacts import read_parquet
 from calibrant.live import ledger, scoring
 from calibrant.live.intake import inbox
 from calibrant.live.release import Machine, Release
+from calibrant.live.ruling_out import NOTHING_RULED_OUT
 from calibrant.models.nli import NliModel
 from calibrant.workspace import live, releases
 from calibrant.workspace.versions import live_release
@@ -125,14 +126,17 @@ def test_an_older_release_decides_and_is_audited_as_before(
     assert frequent.mean() < 0.1
     old.loc[frequent, ["passed", "cleared"]] = False
     old.loc[frequent, "reason"] = Decision.FREQUENT.value
-    pd.testing.assert_frame_equal(new, old, rtol=0, atol=1e-9)
+    assert set(new["not_ruled_out"].dropna()) == {NOTHING_RULED_OUT}
+    pd.testing.assert_frame_equal(new[old.columns], old, rtol=0, atol=1e-9)
     assert len(new) == 200 and 0 < new["passed"].sum() < 200
     outcomes = recorded(now, ledger.OUTCOMES)
     assert outcomes["aligned"].equals(recorded(then, ledger.OUTCOMES)["aligned"])
     assert len(outcomes) == 200
 
     release = Release.open(releases.FOLDER / live_release())
-    assert release.format == format_
+    assert release.format == format_ and release.ruling_out is None
+    calibrant("triage", tmp_path / "first", "--out", tmp_path / "old.csv")
+    assert set(pd.read_csv(tmp_path / "old.csv")["not_ruled_out"]) == {NOTHING_RULED_OUT}
     if format_ == 1:
         assert_todays_rules_would_differ(release, new, outcomes, tmp_path / "nli")
         printed = calibrant("release", "--recalibrate", "2026-01-01", status=1)

@@ -189,7 +189,8 @@ def test_an_endpoint_that_changes_or_fails_loses_nothing(server, calibrant, tmp_
     server.weights = "b"
     assert "not the one that was calibrated" in calibrant("triage", new, status=1)
     assert "not the one that was calibrated" in calibrant("release", "--promote", 2, status=1)
-    assert "nothing was released" in calibrant("release", status=1)
+    said = calibrant("release", status=1)
+    assert "nothing was released" in said and "generate.model.revision" in said
 
     def from_request(number, act):
         server.weights = "a"

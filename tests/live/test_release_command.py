@@ -146,6 +146,7 @@ UPGRADES = {
     "the labeler": (scoring.Models, "label", lambda labels: np.roll(labels, 1, axis=1)),
     "the NLI model": (NliModel, "score", lambda scored: (scored[0][:, ::-1], scored[1])),
     "the predictor": (Scorer, "score", lambda scores: scores + 0.001),
+    "the findings' score": (Scorer, "chances", lambda chances: 0.99 * chances),
 }
 
 
@@ -155,6 +156,11 @@ def test_an_upgrade_that_changes_a_step_is_refused(released, monkeypatch, step):
     monkeypatch.setattr(*changed(*UPGRADES[step]))
     with pytest.raises(ValueError, match=f"refused: {step} does not give"):
         probes.check_probes(scoring.Models(release, Machine()))
+
+
+def test_shared_words_are_no_criterion_for_x_rays(workspace, calibrant):
+    change_params({"criterion.rule": "rouge_l"})
+    assert "can't be released for X-rays" in calibrant("release", status=1)
 
 
 def test_probes_run_again_after_an_upgrade(workspace, calibrant, clinic, tmp_path, monkeypatch):
