@@ -52,8 +52,11 @@ def recalibrate(
     given = studies[["patient", "pixels", "study_id", *release.field_columns]]
     assessed = models.assess(studies).join(given)
     assessed["aligned"] = _judge(models, index, studies, assessed)
+    findings = None
+    if release.settings.rule_out_alpha:
+        findings = assessed.assign(references=_references(models, index, studies))
     probes.save_probes(assessed, release)
-    seal(release, assessed, f"{old.name}, recalibrated on {first} to {last}")
+    seal(release, assessed, f"{old.name}, recalibrated on {first} to {last}", findings)
 
 
 def _window(release: Release, index: Index, since: datetime.date) -> pd.DataFrame:
@@ -98,6 +101,17 @@ def _adapt_gate(old: Release, studies: pd.DataFrame, folder: Path) -> None:
     trained = pd.concat([read_parquet(folder / TRAINED), pd.DataFrame({"mark": seen})])
     write_parquet(trained, folder / TRAINED)
     log.info("Images have changed: the gate is fitted anew, on %d of them.", len(some))
+
+
+def _references(models: Models, index: Index, studies: pd.DataFrame) -> pd.Series:
+    """The labels of those studies' reports that have come."""
+    reported = studies[studies["report_batch"].notna()]
+    if reported.empty:
+        return pd.Series(dtype=object)
+    reports = index.stored(ledger.OUTCOMES, reported, "report_batch")["report"]
+    reports = reports[reports != ""]
+    labels = models.label([[report] for report in reports]) if len(reports) else []
+    return pd.Series(list(labels), reports.index, object)
 
 
 def _judge(
