@@ -17,14 +17,17 @@ from calibrant.conditions import UNCERTAIN, reported
 from calibrant.io.tables.write import write_table
 from calibrant.live.ledger import PAGE, TABLE
 from calibrant.live.release import Release
+from calibrant.live.ruling_out import FINDINGS, NOTHING_RULED_OUT, SEPARATOR
 from calibrant.prompts import FIELD
-from calibrant.report.page import TEMPLATES
+from calibrant.report.page import TEMPLATES, blind_spots
+from calibrant.review.disputes import disputed
 
 COLUMNS = [
     *("study_id", "patient_id", "date", "decision", "reason", "draft", "findings", "score"),
-    *("threshold", "p_value", "release", "decided_at", "accession", "file"),
+    *("threshold", "p_value", "release", "decided_at", "accession", "file", "not_ruled_out"),
 ]
-_NOT_OF_ANSWERS = ["findings", "accession", "file"]
+_NOT_OF_ANSWERS = ["findings", "accession", "file", "not_ruled_out"]
+_DISPUTED = 0.2  # the share of the other samples that it takes to mark a sentence
 
 
 def save_batch(decided: pd.DataFrame, release: Release, holds: list[str], folder: Path) -> None:
@@ -42,6 +45,8 @@ def decision_table(decided: pd.DataFrame, release: Release) -> pd.DataFrame:
         decision=np.where(decided["passed"], "pass", "review"),
         findings=["; ".join(_findings(row, annotator)) for row in labels],
         score=decided["score"].replace(-np.inf, np.nan),
+        # Older batches lack it, and an empty cell would say that all is ruled out.
+        not_ruled_out=decided["not_ruled_out"].astype(object).fillna(NOTHING_RULED_OUT),
     )
     table = table.sort_values(["date", "study_id"])
     if not release.takes_questions:
@@ -65,16 +70,24 @@ def _save_page(decided: pd.DataFrame, release: Release, holds: list[str], path: 
     rows = decided.sort_values(["passed", "date", "study_id"]).to_dict("records")
     page = TEMPLATES.get_template("triage.html").stream(
         release=release,
-        holds=holds,
+        answer=[*holds, *filter(None, [release.caveat()]), *_answer(decided, release)],
+        alarm=bool(holds or release.caveat()),
+        date=decided["decided_at"].iloc[0][:16].replace("T", " ") + " UTC",
+        blind_spots=blind_spots(release.annotator, release.settings.undetected),
         by_batch=decided["p_value"].notna().any(),
-        total=len(decided),
-        passed=decided["passed"].sum(),
         reasons=Counter(decided.loc[~decided["passed"], "reason"]).most_common(),
-        decided_at=decided["decided_at"].iloc[0],
         studies=(_card(row, release) for row in rows),
     )
     with path.open("w", encoding="utf-8") as file:
         file.writelines(page)
+
+
+def _answer(decided: pd.DataFrame, release: Release) -> list[str]:
+    total, passed = len(decided), decided["passed"].sum()
+    said = [f"{passed:,} of {total:,} studies pass, and {total - passed:,} go to review."]
+    if passed < total:
+        said.append("To read them and record verdicts, run `calibrant review`.")
+    return [release.worded(sentence) for sentence in said]
 
 
 def _card(study: dict[Any, Any], release: Release) -> dict[str, Any]:
@@ -96,7 +109,28 @@ def _card(study: dict[Any, Any], release: Release) -> dict[str, Any]:
         "drafted": drafted,
         "findings": _findings(labels, annotator),
         "numbers": numbers,
+        "sentences": _sentences(study) if drafted else [],
+        **_ruled_out(study["not_ruled_out"], release),
         "dissent": _dissent(study, labels, annotator) if drafted else [],
+    }
+
+
+def _sentences(study: dict[Any, Any]) -> list[tuple[str, str]]:
+    """The draft's sentences, each with how many samples dispute it, or ""."""
+    others = [text for at, text in enumerate(study["texts"]) if at != study["sample"]]
+    said = "Disputed by {:.0f} of {} other samples"
+    return [
+        (one.text, said.format(one.share * len(others), len(others)) * (one.share >= _DISPUTED))
+        for one in disputed(study["draft"], others)
+    ]
+
+
+def _ruled_out(not_ruled_out: str, release: Release) -> dict[str, list[str]]:
+    """The findings that are listed for every study are set apart, or they would hide the rest."""
+    listed, never = not_ruled_out.split(SEPARATOR), release.ruling_out and release.ruling_out.never
+    return {
+        "ruled_out": [name for name in FINDINGS if name not in listed],
+        "possible": [name for name in FINDINGS if name in listed and name not in (never or [])],
     }
 
 

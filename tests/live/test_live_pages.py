@@ -5,7 +5,7 @@ MARKUP = '<img src=//x onerror="document.title=1"><script>document.title=2</scri
 
 
 def test_pages_in_a_browser(
-    workspace, calibrant, clinic, decisions, open_page, tmp_path, monkeypatch
+    workspace, calibrant, clinic, decisions, open_page, fits, tmp_path, monkeypatch
 ):
     assess = scoring.Models.assess
 
@@ -19,9 +19,19 @@ def test_pages_in_a_browser(
     studies.loc[0, ["study_id", "patient_id"]] = "<b>7", '"><i>'
     calibrant("triage", clinic.manifest(studies, tmp_path / "in"))
     table = decisions()
-    page = open_page(live.LEDGER.latest("triage") / "decisions.html")
+    page = fits(live.LEDGER.latest("triage") / "decisions.html")
 
-    assert page.title() == "Triage" and page.locator("script, i, .draft *").count() == 0
+    assert page.title() == "Triage" and page.locator("script, i, .draft :not(mark)").count() == 0
+    opening = page.locator(".summary").inner_text()
+    assert opening.startswith(f"{sum(table['decision'] == 'pass')} of 40 studies pass")
+    assert all(said in opening for said in ("calibrant review", "As of 20", "can't see"))
+    marked = page.locator(".draft mark")
+    assert 0 < page.locator(".draft", has=page.locator("mark")).count() < 40
+    assert marked.first.get_attribute("title").endswith("of 2 other samples")
+    shown = page.locator(".not-ruled-out").all_text_contents()
+    for finding in ("Cardiomegaly", "Pleural Effusion"):
+        listed = sum(finding in text or "No finding is ruled out" in text for text in shown)
+        assert listed == table["not_ruled_out"].str.contains(finding).sum()
     assert sorted(page.locator(".draft").all_text_contents()) == sorted(table["draft"])
     assert page.locator(".about", has_text='Study <b>7 · patient "><i>').count() == 1
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
