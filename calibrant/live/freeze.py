@@ -33,7 +33,7 @@ class FinishedRun:
     models: dict[str, Path]  # by their folder's name in the release
     scorer: Path
     calibration: pd.DataFrame  # ids, fields, score, aligned, and the draft's labels
-    # Ids, score, chances, the draft's labels and `references`, of calibration and test studies.
+    # Ids, score, chances, the draft's labels and `references`, of all that taught no predictor.
     findings: pd.DataFrame | None
     evidence: pd.DataFrame  # of calibration's first few, in the shape that `Models.assess` gives
     fitted: pd.DataFrame  # ids and fields of all that any part has learned from
@@ -86,10 +86,10 @@ def freeze(run: FinishedRun, release: Release, machine: Machine) -> None:
 def _gated_findings(
     run: FinishedRun, release: Release, fitted: pd.DataFrame
 ) -> pd.DataFrame | None:
-    """Less the test patients, if the image gate had to be fitted on them."""
+    """Less all patients who taught a part, as test patients may have taught the image gate."""
     if run.findings is None:
         return None
-    studies = run.findings[~run.findings["study_id"].isin(fitted["study_id"])]
+    studies = run.findings[~run.findings["patient_id"].isin(fitted["patient_id"])]
     studies = studies.assign(patient=patient_keys(studies["patient_id"]))
     return release.gated(studies, _images(run.images, studies) if release.takes_images else [])
 

@@ -203,19 +203,22 @@ def _finished_run(params: Params) -> "FinishedRun":
 
 
 def _findings(studies: pd.DataFrame) -> pd.DataFrame:
-    """The test patients taught no part either, and rare findings need all that can be had."""
+    """Rare findings need all the patients that can be had, so the test patients join in."""
     from calibrant.alignment.scorer import Scorer
 
     scorer = Scorer.load(DATA / "fit/scorer.json")
-    untaught = studies["split"].isin(["calibration", "test"]).to_numpy()
+    untaught = ~studies["split"].isin(["tuning", "training"]).to_numpy()
     labelled = outputs.read_labelled(scorer.drafting.annotator).take(untaught)
-    chances = scorer.chances(labelled.evidence)
-    return studies[untaught].assign(chances=list(chances), references=list(labelled.references))
+    studies = studies[untaught].assign(
+        chances=list(scorer.chances(labelled.evidence)), references=list(labelled.references)
+    )
+    known = read_parquet(outputs.VERDICTS, ["has_reference"])["has_reference"][untaught]
+    return studies.assign(references=studies["references"].where(known, None))
 
 
 def _rule_out_alpha(params: Params) -> float | None:
-    """Beside the team's own verdicts, the labeler is not checked, and no promise can rest on it."""
-    unlabelled = params.answers or _judged_by_own_verdicts(params)
+    """Beside a table's verdicts, the labeler is not checked, and no promise can rest on it."""
+    unlabelled = params.answers or outputs.GIVEN_VERDICTS.exists()
     return None if unlabelled else params.select.rule_out_alpha
 
 
