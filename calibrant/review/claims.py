@@ -76,7 +76,7 @@ _CLAUSE = re.compile(
 )
 _DENIAL = re.compile(
     r"\b(?:no|not|nor|neither|without|negative|free of|clear of|absence of|resolved|removal of"
-    r"|(?<!partial )(?<!near.complete )(?<!near )resolution of)\b"
+    r"|(?<!partial )(?<!near.complete )(?<!near )(?:resolution|clearing) of)\b"
     r"(?! (?:\w+ ){0,2}(?:chang|exclud|ruled out|increase))"
 )
 _DENIED_AFTERWARDS = re.compile(

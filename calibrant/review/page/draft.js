@@ -1,6 +1,6 @@
 // Writes a study's texts into the page, only ever as text.
 
-const WORDINGS = 3; // shown for one dispute
+const WORDINGS = 2; // shown for one dispute
 
 export const $ = (id) => document.getElementById(id);
 
@@ -23,9 +23,11 @@ export function showTexts(view) {
   );
   $("draft").replaceChildren(...view.sentences.flatMap((one) => marked(one, disputed.indexOf(one) + 1)));
   $("agreement").textContent = agreement(disputed.length, total);
-  $("disputes").replaceChildren(...disputed.map((one) => objection(`${count(one)} dispute this`, one)));
+  $("disputes").replaceChildren(...disputed.map((one) => objection(`Disputed by ${count(one)}`, one)));
   $("omitted").replaceChildren(...view.omitted.map((one) => objection(`${one.text}, in ${count(one)}`, one)));
-  $("extra").hidden = !view.omitted.length;
+  const missing = view.omitted.map((one) => `${one.text} (${count(one)})`).join(", ");
+  $("missing").replaceChildren(element("b", "Only in other samples: "), missing);
+  $("missing").hidden = $("extra").hidden = !missing;
   $("samples").replaceChildren(...view.samples.map((text) => element("li", text)));
   $("others").hidden = !total;
 }
