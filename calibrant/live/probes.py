@@ -14,10 +14,12 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageChops
 from scipy.special import softmax
+from scipy.stats import wilcoxon
 
 from calibrant.alignment.evidence import SAMPLE_COLUMNS, stacked
 from calibrant.errors import InputError
 from calibrant.generators import Served
+from calibrant.generators.chat import Chat
 from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.io.code import package_stamp
 from calibrant.io.hashes import content_key
@@ -31,6 +33,9 @@ _COLUMNS = ["pixels", *SAMPLE_COLUMNS, "embedding", "labels", "logits", "strange
 _NLI_SAMPLES = 3
 # The share of tokens at which rounding may send a sample another way.
 _MOST_TURNS = {"float32": 0.01, "bfloat16": 0.08}
+# A chat model's logits are coarse in bfloat16 and often tie, so rounding turns more of its tokens.
+# Beyond the limit above, its samples must therefore show that they turned in no one direction.
+_MOST_CHAT_TURNS, _LEANING_LEVEL = 0.25, 0.001
 
 
 def save_probes(studies: pd.DataFrame, release: Release) -> None:
@@ -111,7 +116,22 @@ def _same_draws(now: pd.DataFrame, then: pd.DataFrame, release: Release) -> bool
     # NaN where the generator gives none.
     new, old = (np.nan_to_num(side["log_likelihoods"].to_numpy(float)) for side in (now, then))
     close = np.abs(new - old)[same].sum() <= 0.05 * tokens[same].sum()
-    return bool(close and turns <= _MOST_TURNS[release.settings.precision])
+    precision = release.settings.precision
+    if close and turns <= _MOST_TURNS[precision]:
+        return True
+    coarse = precision == "bfloat16" and isinstance(release.generator, Chat)
+    return bool(close and coarse and turns <= _MOST_CHAT_TURNS and not _lean(now, then, ~same))
+
+
+def _lean(now: pd.DataFrame, then: pd.DataFrame, turned: np.ndarray) -> bool:
+    """Whether the samples that turned became likelier or longer, or the opposite.
+
+    If only rounding differs, either of a pair could as well have been the other.
+    """
+    columns = ["log_likelihoods", "n_tokens"]
+    sides = (side[columns].to_numpy(float)[turned].T for side in (now, then))
+    new, old = (np.array([sums / np.maximum(counts, 1), counts]) for sums, counts in sides)
+    return any(change.any() and wilcoxon(change).pvalue < _LEANING_LEVEL for change in new - old)
 
 
 def _same_labels(models: Models, probes: pd.DataFrame) -> bool:
