@@ -20,6 +20,7 @@ from calibrant.live.intake import images as image_arrivals
 from calibrant.live.intake import inbox, listing
 from calibrant.live.reasons import Reason
 from calibrant.live.release import Release
+from calibrant.live.ruling_out import NOTHING_RULED_OUT
 from calibrant.workspace import live
 from calibrant.workspace.params import change_params
 
@@ -262,6 +263,8 @@ def test_nothing_passes_while_scores_are_shifted(workspace, calibrant, clinic, d
     # One study shows nothing by itself: the hold remains.
     calibrant("triage", clinic.manifest(shifted[:1].assign(study_id="one"), tmp_path / "one"))
     assert decisions().loc["one", "reason"] == Reason.SHIFTED
+    held = decisions().loc[lambda table: table["reason"] == Reason.SHIFTED]
+    assert len(held) > 1 and set(held["not_ruled_out"]) == {NOTHING_RULED_OUT}
 
 
 def test_bad_input_names_its_cause(workspace, calibrant, tmp_path):
