@@ -68,7 +68,7 @@ def draw(
     if size is None and earlier and pd.Index(earlier[-1].study_ids).isin(studies["study_id"]).all():
         return earlier[-1]
     wanted = size or (len(earlier[-1].study_ids) if earlier else SIZE)
-    counts, most = within_limit(studies["patient_id"], begun and begun.most_studies)
+    counts, most = within_limit(studies["patient_id"], begun.most_studies if begun else None)
     studies = studies.assign(patient=patient_keys(studies["patient_id"]))
     present = set(studies["study_id"])
     kept = [study for study in begun.study_ids if study in present] if begun else []
