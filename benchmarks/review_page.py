@@ -22,7 +22,6 @@ import numpy as np
 import pandas as pd
 import pydicom
 import uvicorn
-from machine import describe
 from PIL import Image
 from playwright.sync_api import Page, sync_playwright
 
@@ -62,7 +61,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cohort", type=Path)
     studies = read_cohort(parser.parse_args().cohort).head(2000)
-    print(describe("cpu"))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name, listen(0) as listener:
         folder, guard = Path(name), Guard("benchmark")
         large = studies.assign(image=str(enlarged(studies["image"][0], folder / "large.dcm")))

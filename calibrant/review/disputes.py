@@ -3,6 +3,7 @@
 Chest reports are compared by what they state and rule out, and other texts by their words.
 """
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -15,11 +16,11 @@ from calibrant.review.claims import claims
 # Not after "Dr.", an initial or the number of a list's item.
 _END = re.compile(
     r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[DM][rs]\.)(?<!\bvs\.)(?<!\bSt\.)(?<!^\d\.)(?<![.:\n]\s\d\.)\s+"
-    r"|(?<=[\u3002\uff01\uff1f])\s*|\n\s*(?=[^a-z\s])"
+    r"|(?<=[\u3002\uff01\uff1f])\s*|\n[ \t]*+(?=[^a-z\s])"
 )
 _CHEST = re.compile(
     r"(?i)\b(?:lungs? (?:are|is|vol|base)|clear lungs|pleural|cardiopulm|cardiomeg|heart size"
-    r"|(?:cardio)?mediastin|\w*pneumothora|effusion|atelecta|opacit|consolidation\b|normal chest)"
+    r"|(?:cardio)?mediastin|(?:hydro)?pneumothora|effusion|atelecta|opacit|consolidation\b|normal chest)"
 )
 _NEGATIONS = {"no", "not", "never", "none", "neither", "nor", "cannot", "without", "t"}
 _FILLERS = _NEGATIONS | set(
@@ -46,7 +47,7 @@ def disputed(draft: str, samples: Sequence[str]) -> list[Sentence]:
     finding out disputes it; one that leaves out a denial doesn't.
     """
     objection = _on_findings if _are_reports([draft, *samples]) else _on_words
-    others = [[part.strip() for part in sentences(sample)] for sample in samples]
+    others = [_parts(sample) for sample in samples]
     found = []
     for text in sentences(draft):
         said = Counter(objection(text.strip(), other) for other in others)
@@ -60,10 +61,10 @@ def omitted(draft: str, samples: Sequence[str]) -> list[Sentence]:
     """Findings that samples state and the draft doesn't: each one's name, share and wordings."""
     if not _are_reports([draft, *samples]):
         return []
-    own = _stated(sentences(draft))
+    own = _stated(_parts(draft))
     wordings: dict[str, Counter[str]] = {}
     for sample in samples:
-        for name, (_, words) in _stated(sentences(sample)).items():
+        for name, (_, words) in _stated(_parts(sample)).items():
             if name not in own:
                 wordings.setdefault(name, Counter())[words] += 1
     found = [
@@ -78,21 +79,26 @@ def sentences(text: str) -> list[str]:
     return [text[start:end] for start, end in pairwise(ends)]
 
 
+def _parts(text: str) -> tuple[str, ...]:
+    return tuple(sentence.strip() for sentence in sentences(text))
+
+
 def _are_reports(texts: Sequence[str]) -> bool:
     return 2 * sum(bool(_CHEST.search(text)) for text in texts) >= len(texts)
 
 
-def _stated(report: Sequence[str]) -> dict[str, tuple[int, str]]:
+@functools.lru_cache(maxsize=256)
+def _stated(report: tuple[str, ...]) -> dict[str, tuple[int, str]]:
     """By finding: all of its sides, and the first sentence that states it."""
     found: dict[str, tuple[int, str]] = {}
-    for sentence in map(str.strip, report):
+    for sentence in report:
         for name, sides in claims(sentence[:_LONGEST]).stated.items():
             known, first = found.get(name, (0, sentence))
             found[name] = known | sides, first
     return found
 
 
-def _on_findings(sentence: str, other: Sequence[str]) -> str | None:
+def _on_findings(sentence: str, other: tuple[str, ...]) -> str | None:
     """The other report's words against this sentence; "" for its silence; None if it agrees."""
     own, theirs = claims(sentence[:_LONGEST]), _stated(other)
     for name, sides in own.stated.items():
@@ -109,12 +115,12 @@ def _on_findings(sentence: str, other: Sequence[str]) -> str | None:
     return next(opposite, None)
 
 
-def _on_words(sentence: str, other: Sequence[str]) -> str | None:
+def _on_words(sentence: str, other: tuple[str, ...]) -> str | None:
     """An answer agrees if it has most of the same words, no other number, and the same sign."""
     own, negated = _gist(sentence)
     nearest = max(other, key=lambda text: len(own & _gist(text)[0]), default="")
     theirs, also_negated = _gist(nearest)
-    whole = frozenset().union(*(_gist(text)[0] for text in other))
+    whole = _gist(" ".join(other))[0]
     fewest = min(len(own), len(whole))
     alike = len(own & whole) >= _SHARED * fewest if fewest else own == whole
     swapped = _keys(sentence) - whole and _keys(nearest) - own
@@ -122,6 +128,7 @@ def _on_words(sentence: str, other: Sequence[str]) -> str | None:
     return None if both_deny or (alike and not swapped and negated == also_negated) else nearest
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def _gist(sentence: str) -> tuple[frozenset[str], bool]:
     words = set(whole_words(sentence))
     return frozenset(word.removesuffix("s") for word in words - _FILLERS), bool(words & _NEGATIONS)

@@ -3,16 +3,17 @@
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
 import httpx
 import pytest
 
 from calibrant.errors import InputError
 from calibrant.review import AUDIT, CALIBRATION, PICKED, journal, verdicts
+from calibrant.review.serving import every
 
 from . import served
 from .served import SECRET, desk_of, drafts, rows_of, serving
@@ -142,6 +143,11 @@ def test_verdicts_reach_the_ledger_once_whatever_happens(tmp_path, monkeypatch):
         "status", "-s", "data", "live"
     )
 
-    Path(reviews.JOURNAL).write_text("not a database" * 100)
+    answer(desk, "simulated", desk.deal(CALIBRATION, "simulated").case)
+    collected = threading.Event()
+    with every(0.01, lambda: (reviews.collect_if_free(), collected.set())):
+        assert collected.wait(60) and len(verdicts.read(ledger.LEDGER)) == 4
+
+    reviews.JOURNAL.write_text("not a database" * 100)
     with pytest.raises(InputError, match="is damaged"):
         reviews.has_uncollected()

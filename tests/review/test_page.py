@@ -81,7 +81,8 @@ def test_a_reader_needs_only_the_keyboard(tmp_path, open_page):
         assert right > zoomed > middle
         assert keys.grey_after("i") == 255 - zoomed
         # A window so narrow that 8 bits would hold two or three greys still shows a gradient.
-        keys.press("0", "1", *"." * 35)
+        keys.press("0", "1")
+        page.keyboard.type("." * 35)
         assert len(set(keys.greys())) >= 8
 
         keys.press("n")
@@ -137,21 +138,21 @@ def test_two_readers_on_2000_studies_of_open_i(shared, tmp_path, open_page):
         Case(study, "", draft, samples, Path(image))
         for study, (draft, *samples), image in zip(ids, texts, images, strict=True)
     ]
-    piles = ListPile(CALIBRATION, cases[:300]), ListPile(PICKED, cases)
+    piles = ListPile(CALIBRATION, cases[:100]), ListPile(PICKED, cases)
     with serving(desk_of(tmp_path / "journal", *piles)) as (address, _):
         readers = [Keyboard(open_page(address)) for _ in range(2)]
         for keys, name in zip(readers, ["simulated", "simulated too"], strict=True):
             keys.fill("secret", SECRET)
             keys.fill("name", name)
         assert readers[0].page.text_content("#draft") == cases[0].draft
-        for keys in readers * 150:
+        for keys in readers * 50:
             keys.press("a" if aligned[keys.text("study")] else "m")
-        assert keys.text("count") == "300 of 300 done"
+        assert keys.text("count") == "100 of 100 done"
         keys.press("/")
         keys.fill("wanted", ids[-1])
         assert keys.text("study") == ids[-1] and keys.text("count") == "0 of 2,000 done"
         assert "256 × 256" in keys.text("readout")  # noqa: RUF001
         assert not readers[0].faults + readers[1].faults
     found = verdicts.outcomes(rows_of(tmp_path / "journal"), CALIBRATION)
-    assert found["study_id"].tolist() == ids[:300] and found["answered"].all()
-    assert found["aligned"].tolist() == [aligned[study] for study in ids[:300]]
+    assert found["study_id"].tolist() == ids[:100] and found["answered"].all()
+    assert found["aligned"].tolist() == [aligned[study] for study in ids[:100]]

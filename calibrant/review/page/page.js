@@ -5,8 +5,13 @@ import { $, element, showTexts } from "./draft.js";
 import { Viewer } from "./viewer.js";
 
 const QUEUE = "picked";
+// A title, a purpose, and what follows once the pile is done.
 const PILES = {
-  calibration: ["Calibration sample", "Drawn at random to calibrate. Its score and decision are hidden."],
+  calibration: [
+    "Calibration sample",
+    "Drawn at random to calibrate. Its score and decision are hidden.",
+    "The next `calibrant run` calibrates on them.",
+  ],
   audit: ["Audit sample", "Drawn at random for the audit. Its score is hidden."],
   picked: ["Queue", "Verdicts here are kept, but never count as a random sample."],
 };
@@ -90,7 +95,7 @@ async function deal() {
   $("count").textContent = `${(total - waiting).toLocaleString()} of ${total.toLocaleString()} done`;
   $("empty").textContent = waiting
     ? `${waiting} still open, with another reader${job === QUEUE ? " or passed over by you" : ""}. Press N to look again.`
-    : "Nothing waits in this pile. Every verdict is saved.";
+    : `Nothing waits in this pile. Every verdict is saved. ${PILES[job][2] ?? ""}`;
   if (dealt && dealt.study === view?.study) {
     return say("A sample is read in order. Give a verdict, or skip.");
   }
