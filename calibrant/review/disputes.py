@@ -20,7 +20,8 @@ _END = re.compile(
 )
 _CHEST = re.compile(
     r"(?i)\b(?:lungs? (?:are|is|vol|base)|clear lungs|pleural|cardiopulm|cardiomeg|heart size"
-    r"|(?:cardio)?mediastin|(?:hydro)?pneumothora|effusion|atelecta|opacit|consolidation\b|normal chest)"
+    r"|(?:cardio)?mediastin|(?:hydro)?pneumothora|effusion|atelecta|opacit"
+    r"|consolidation\b|normal chest)"
 )
 _NEGATIONS = {"no", "not", "never", "none", "neither", "nor", "cannot", "without", "t"}
 _FILLERS = _NEGATIONS | set(
