@@ -18,6 +18,7 @@ from calibrant.cohorts.demo import phantom
 from calibrant.cohorts.demo.population import Population, visits
 from calibrant.cohorts.images import load_image
 from calibrant.conformal.selection.monitor import is_breach, log_evidence
+from calibrant.conformal.selection.promise import SOURCES
 from calibrant.io.lots import lots
 from calibrant.live.drift import Scores, find_shift
 from calibrant.live.image_gate import ImageGate
@@ -74,7 +75,9 @@ def drift(nih: pd.DataFrame, rng: np.random.Generator, trials: int) -> None:
 
 def first_breach(misaligned: np.ndarray, patients: np.ndarray, looks: range) -> float:
     evidence = (log_evidence(misaligned[:seen], patients[:seen], ALPHA) for seen in looks)
-    return next((n for n, log in zip(looks, evidence, strict=True) if is_breach(log)), np.inf)
+    return next(
+        (n for n, log in zip(looks, evidence, strict=True) if is_breach(log, SOURCES)), np.inf
+    )
 
 
 def breach(nih: pd.DataFrame, rng: np.random.Generator, trials: int) -> None:

@@ -129,8 +129,8 @@ def _run_triage(job: ScheduledJob) -> str:
     return _run_live(partial(live.triage, no_patient_seen=job.no_patient_seen), job)
 
 
-def _run_live(command: Callable[[Path], Mapping[str, Any]], job: ScheduledJob) -> str:
-    aggregates = command(Path(str(job.source)))
+def _run_live(command: Callable[..., Mapping[str, Any]], job: ScheduledJob) -> str:
+    aggregates = command(Path(job.source) if job.source else None)
     ledger.commit(f"Record a scheduled {job.name}")
     if aggregates.get("pushed") is False:
         raise OSError(errno.EAGAIN, "The results are not on the remote")

@@ -17,8 +17,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     """It answers while a run is going: only fetching the ledger takes a turn in the workspace."""
+    from calibrant.report.promises import status_lines
     from calibrant.workspace import ledger, reviews, root, schedule
-    from calibrant.workspace.versions import Versions
+    from calibrant.workspace.versions import Versions, live_release
 
     os.chdir(root.find())
     healthy, jobs = True, schedule.read_jobs()
@@ -33,6 +34,9 @@ def run(args: Namespace) -> int:
     if not ledger.is_whole():
         with root.enter():
             ledger.restore(Versions())
+    if name := live_release():
+        for line in status_lines(ledger.LEDGER, name):
+            print(line)
     if why := ledger.suspension():
         print(f"Passing is suspended: {why}")
     return int(not healthy or bool(why))

@@ -1,18 +1,24 @@
-"""Judge past drafts by the reports that came later, and look for a breach of the guarantee."""
+"""Judge past drafts by later reports and readers' verdicts, and record what became of promises."""
 
+import datetime
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from calibrant.conformal.selection.monitor import error_interval, is_breach, is_clear, log_evidence
+from calibrant.conformal.selection.monitor import error_interval
+from calibrant.conformal.selection.promise import State
+from calibrant.errors import InputError
 from calibrant.io.artifacts import write_parquet
-from calibrant.live import ledger
-from calibrant.live.index import BATCH_NUMBER, WITHIN_LIMIT, Index
+from calibrant.live import ledger, promises, sample, sources
+from calibrant.live.index import Index
 from calibrant.live.intake.inbox import Inbox
 from calibrant.live.intake.reports import Reports
 from calibrant.live.release import ALL, Machine, Release
+from calibrant.review import verdicts
+
+_KEPT = ["study_id", "report", "verdict", "digests", "aligned"]
 
 
 @dataclass(frozen=True)
@@ -21,33 +27,70 @@ class Audit:
     releases: Callable[[str], Release]
     machine: Machine
 
-    def run(self, inbox: Inbox, of_questions: bool = False) -> Reports:
-        """Record the new reports, together with any breach that they show or hold they clear."""
+    def run(
+        self, inbox: Inbox | None, of_questions: bool = False, live: str | None = None
+    ) -> Reports:
+        """Record any new reports, together with all that follows from them and from verdicts.
+
+        Each release that has decided a study is weighed, and the `live` one in any case.
+        """
         reports = Reports(self.index, of_questions)
-        reports.read(inbox)
-        if reports.new:
-            outcomes = pd.DataFrame(list(reports.new.values())).assign(study_id=list(reports.new))
-            columns = "release, day, rowid, batch, stratum, cleared, patient"
-            outcomes = outcomes.join(self.index.look_up(columns, outcomes["study_id"]))
-            outcomes = outcomes.sort_values(["day", "rowid"], ignore_index=True)
-            outcomes = self._judgeable(outcomes, reports)
-            breaches = self.index.ledger.latest_record(ledger.AUDIT).get("breaches", {})
-            ended: dict[str, ledger.Hold] = {}
-            outcomes["aligned"] = False
-            for name, some in outcomes.groupby("release"):
-                release = self.releases(str(name))
-                outcomes.loc[some.index, "aligned"] = self._judge(release, some)
-                if why := self._breach(release, outcomes.loc[some.index]):
-                    breaches.setdefault(name, why)
-                elif self._clears_hold(release, outcomes.loc[some.index]):
-                    ended |= self.index.ledger.ended(release.name)
-            with self.index.ledger.adding(ledger.AUDIT) as folder:
-                kept = outcomes[["study_id", "report", "verdict", "digests", "aligned"]]
-                write_parquet(kept.astype({"verdict": "boolean"}), folder / ledger.OUTCOMES)
-                self.index.ledger.write_record(folder, ended, breaches=breaches)
-            self.index.catch_up()
-        inbox.remember(reports.finished, done=True)
+        decided = self.index.studies("DISTINCT release")["release"]
+        names = sorted({*decided, *filter(None, [live])}, key=ledger.number)
+        outcomes = pd.DataFrame(columns=_KEPT)
+        try:
+            if inbox:
+                reports.read(inbox)
+            outcomes = self._outcomes(reports) if reports.new else outcomes
+        except InputError:
+            if self._has_new_verdicts():  # Bad reports must not delay what readers found.
+                self._record(outcomes, names)
+            raise
+        self._record(outcomes, names)
+        if inbox:
+            inbox.remember(reports.finished, done=True)
         return reports
+
+    def _has_new_verdicts(self) -> bool:
+        return self.index.ledger.has_since(verdicts.REVIEW, ledger.AUDIT)
+
+    def _outcomes(self, reports: Reports) -> pd.DataFrame:
+        outcomes = pd.DataFrame(list(reports.new.values())).assign(study_id=list(reports.new))
+        columns = "release, day, rowid, batch"
+        outcomes = outcomes.join(self.index.look_up(columns, outcomes["study_id"]))
+        outcomes = outcomes.sort_values(["day", "rowid"], ignore_index=True)
+        outcomes = self._judgeable(outcomes, reports).assign(aligned=False)
+        for name, some in outcomes.groupby("release"):
+            outcomes.loc[some.index, "aligned"] = self._judge(self.releases(str(name)), some)
+        return outcomes[_KEPT]
+
+    def _record(self, outcomes: pd.DataFrame, names: list[str]) -> None:
+        """In one batch, so that no report is recorded without the breach that it shows."""
+        record, now = self.index.ledger, datetime.datetime.now(datetime.UTC)
+        before, said = record.latest_record(ledger.AUDIT), sample.verdicts_on(record)
+        known, breaches = before.get("promises", {}), dict(before.get("breaches", {}))
+        found = {}
+        ended: dict[str, ledger.Hold] = {}
+        for name in names:
+            release = self.releases(name)
+            drafts = sources.cleared_drafts(self.index, name, outcomes, said)
+            rows = sources.weigh_all(release, drafts)
+            if why := _breach(release, rows):
+                breaches.setdefault(name, why)
+            broken_on = known.get(name, {}).get("broken_on") or f"{now:%Y-%m-%d}"
+            broken_on = broken_on if name in breaches else None
+            found[name] = promises.entry(release, len(drafts), rows, broken_on)
+            hold = record.holds().get(name)
+            if hold and not hold.until and name not in breaches:
+                held = drafts[(drafts["passed"] == 0) & (drafts["batch"] >= hold.since)]
+                ended |= record.ended(name) if sources.clears(release, held) else {}
+        if outcomes.empty and not (ended or self._has_new_verdicts()) and found == known:
+            return
+        with record.adding(ledger.AUDIT) as folder:
+            write_parquet(outcomes.astype({"verdict": "boolean"}), folder / ledger.OUTCOMES)
+            at = now.isoformat(timespec="seconds")
+            record.write_record(folder, ended, breaches=breaches, promises=found, at=at)
+        self.index.catch_up()
 
     def _judgeable(self, outcomes: pd.DataFrame, reports: Reports) -> pd.DataFrame:
         """Each study needs what its release was calibrated on: a verdict, or else a report."""
@@ -71,43 +114,16 @@ class Audit:
             check_labeler(models)
         return models.judge(self.index.stored(ledger.DECISIONS, outcomes), outcomes)
 
-    def _breach(self, release: Release, new: pd.DataFrame) -> str | None:
-        """Drafts that cleared count even while passing is held, or the hold would hide a breach."""
-        columns = ["study_id", "stratum", "patient", "aligned"]
-        condition = "release = ? AND cleared AND aligned IS NOT NULL ORDER BY report_order"
-        earlier = self.index.studies(", ".join(columns), condition, release.name)
-        both = pd.concat([earlier, new.loc[new["cleared"] == 1, columns]])
-        stream = both.groupby("study_id", sort=False).last()
-        alpha, tests = release.settings.alpha, 2 if release.settings.by_finding else 1
-        for stratum, some in stream.groupby("stratum"):
-            misaligned = ~some["aligned"].to_numpy(bool)
-            if is_breach(log_evidence(misaligned, some["patient"].to_numpy(), alpha), tests):
-                which = f"{stratum} drafts" if tests > 1 else "drafts"
-                return (
-                    f"Passing is suspended until a new release: the audit found that more than "
-                    f"{alpha:.0%} of the {which} that release {release.name} passes are misaligned."
-                )
-        return None
 
-    def _clears_hold(self, release: Release, new: pd.DataFrame) -> bool:
-        """Every stratum that could pass must be shown to be within alpha."""
-        hold = self.index.ledger.holds().get(release.name)
-        if not hold or hold.until:
-            return False
-        condition = (
-            f"release = ? AND cleared AND NOT passed AND {BATCH_NUMBER} >= ? AND {WITHIN_LIMIT} "
-            "ORDER BY rowid"
-        )
-        most, alpha = release.most_studies, release.settings.alpha
-        columns = "study_id, stratum, patient, aligned"
-        held = self.index.studies(columns, condition, release.name, hold.since, most)
-        latest = held["study_id"].map(new.set_index("study_id")["aligned"].astype(float))
-        held["aligned"] = latest.fillna(held["aligned"].astype(float))
-        strata = [held[held["stratum"] == name] for name in {*release.thresholds, *held["stratum"]}]
-        return bool(strata) and all(
-            is_clear(some["aligned"].to_numpy(float), some["patient"].to_numpy(), alpha, most)
-            for some in strata
-        )
+def _breach(release: Release, rows: list[promises.Row]) -> str | None:
+    row = next((row for row in rows if row.state == State.BROKEN), None)
+    if not row:
+        return None
+    return (
+        "Passing is suspended until a new release: the audit found that more than "
+        f"{promises.percent(release.settings.alpha)} of the {row.drafts} that release "
+        f"{release.name} passes are misaligned."
+    )
 
 
 def by_month(index: Index) -> pd.DataFrame:

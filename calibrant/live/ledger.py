@@ -1,4 +1,4 @@
-"""The record of live use: batches of decisions and of audited reports, which never change.
+"""The record of live use: batches of decisions, audited reports and verdicts, which never change.
 
 A batch is a folder such as 2025-03/000041-triage, numbered through all months. It appears whole,
 by one rename, so a killed run has either recorded a batch or left its studies for the next run.
@@ -54,6 +54,11 @@ class Ledger:
     def latest_record(self, kind: str) -> dict[str, Any]:
         batch = self.latest(kind)
         return read_json(batch / RECORD) if batch else {}
+
+    def has_since(self, kind: str, other: str) -> bool:
+        """Whether a batch of this kind came after the last of the other kind."""
+        names = [name for name in self.batches() if name.endswith((kind, other))]
+        return bool(names) and names[-1].endswith(kind)
 
     def next_number(self) -> int:
         return max((number(Path(name).name) for name in self.batches()), default=0) + 1

@@ -10,12 +10,13 @@ import pandas as pd
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.io.lots import lots
-from calibrant.live import ledger, probes
+from calibrant.live import ledger, probes, sample
 from calibrant.live.image_gate import MOST_IMAGES, ImageGate, pictures
 from calibrant.live.index import WITHIN_LIMIT, Index
 from calibrant.live.marks import image_mark, patient_marks, were_trained_on
 from calibrant.live.release import GATE, TRAINED, Machine, Release, seal
 from calibrant.live.scoring import Models
+from calibrant.live.sources import until_most_are_in
 from calibrant.progress import log
 
 GATE_SHARE = 0.15  # of the window's patients, who check the image gate and don't calibrate
@@ -67,8 +68,11 @@ def _window(release: Release, index: Index, since: datetime.date) -> pd.DataFram
     columns = "study_id, patient, day, batch, report_batch"
     condition = f"eligible AND day >= ? AND {WITHIN_LIMIT} ORDER BY rowid"
     studies = index.studies(columns, condition, since.isoformat(), release.most_studies)
-    reported = studies["report_batch"].notna().groupby(studies["day"]).mean()
-    studies = studies[studies["day"] <= max(reported.index[reported > 0.5], default="")]
+    studies["verdict"] = studies["study_id"].map(sample.verdicts_on(index.ledger)["verdict"])
+    judged = studies["report_batch"].notna()
+    if release.criterion.needs == "verdict":
+        judged |= studies["verdict"].notna()
+    studies = studies[until_most_are_in(studies["day"], judged)]
     if studies.empty:
         fault = f"no day since {since} has most of its reports: run `calibrant audit`."
         raise InputError(release.worded(fault))
@@ -110,23 +114,30 @@ def _references(models: Models, index: Index, studies: pd.DataFrame) -> pd.Serie
         return pd.Series(dtype=object)
     reports = index.stored(ledger.OUTCOMES, reported, "report_batch")["report"]
     reports = reports[reports != ""]
-    labels = models.label([[report] for report in reports]) if len(reports) else []
-    return pd.Series(list(labels), reports.index, object)
+    labels = list(models.label([[report] for report in reports])) if len(reports) else []
+    return pd.Series(labels, reports.index, object)
 
 
 def _judge(
     models: Models, index: Index, studies: pd.DataFrame, assessed: pd.DataFrame
 ) -> pd.Series:
-    """A study without a report counts as misaligned, so no choice of reports can flatter."""
-    reported = studies[studies["report_batch"].notna()]
-    if models.release.criterion.needs == "verdict" and len(reported):
-        # A verdict says nothing of another draft than the one that was read.
-        read = index.stored(ledger.DECISIONS, reported)["draft"]
-        reported = reported[read == assessed.loc[reported.index, "draft"]]
-    aligned = pd.Series(False, studies.index)
+    """A study without a report counts as misaligned, so no choice of reports can flatter.
+
+    A sampled verdict against a draft always stands. One in its favour stands in for a report only
+    where verdicts are the criterion: the others would be judged by another standard.
+    """
+    # A verdict says nothing of another draft than the one that was read.
+    same = index.stored(ledger.DECISIONS, studies)["draft"] == assessed["draft"]
+    by_verdict, verdicts = models.release.criterion.needs == "verdict", studies["verdict"][same]
+    reported = studies[studies["report_batch"].notna() & (same | (not by_verdict))]
+    aligned = pd.Series(np.nan, studies.index)
     if len(reported):
         outcomes = index.stored(ledger.OUTCOMES, reported, "report_batch")
-        aligned[reported.index] = models.judge(assessed.loc[reported.index], outcomes)
+        judged = models.judge(assessed.loc[reported.index], outcomes)
+        aligned[reported.index] = judged.astype(float)
+    if by_verdict:
+        aligned = aligned.fillna(verdicts)
+    aligned[verdicts.index[verdicts == 0]] = 0
     said = "Calibrating on %d studies, of which %d have no report and count as misaligned."
-    log.info(models.release.worded(said), len(studies), len(studies) - len(reported))
-    return aligned
+    log.info(models.release.worded(said), len(studies), aligned.isna().sum())
+    return aligned == 1

@@ -6,13 +6,12 @@ What they return is aggregates, fit for a log or a scheduler.
 import datetime
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import pandas as pd
-
 from calibrant.errors import InputError
-from calibrant.live.ledger import AUDIT, DECISIONS, LIFT
+from calibrant.live.ledger import AUDIT, DECISIONS, LIFT, SAMPLE
 from calibrant.workspace import ledger
 from calibrant.workspace.ledger import LEDGER, suspension
 from calibrant.workspace.versions import DATA, STORE, Versions, live_release
@@ -20,9 +19,10 @@ from calibrant.workspace.versions import DATA, STORE, Versions, live_release
 if TYPE_CHECKING:
     from calibrant.live.index import Index
     from calibrant.live.release import Release
+    from calibrant.report.audit import Account
 
 AUDIT_PAGE, AUDIT_TABLE = DATA / "report/audit.html", DATA / "report/audit.csv"
-AUDITED = DATA / "audited"
+PROMISE_TABLE, AUDITED = DATA / "report/promises.csv", DATA / "audited"
 
 
 @contextmanager
@@ -88,27 +88,37 @@ def triage(
     }
 
 
-def audit(reports: Path) -> dict[str, Any]:
-    return audit_by_month(reports)[0]
+def audit(reports: Path | None = None) -> dict[str, Any]:
+    """Without `reports`, it weighs readers' verdicts and the reports that it already has."""
+    return audit_in_full(reports)[0]
 
 
-def audit_by_month(reports: Path) -> tuple[dict[str, Any], pd.DataFrame]:
+def audit_in_full(reports: Path | None) -> tuple[dict[str, Any], list["Account"]]:
+    """The summary, whose counts are the live release's, and an account of each release."""
     from calibrant.io.tables.write import write_table
+    from calibrant.live import promises
     from calibrant.live.audit import Audit, by_month
     from calibrant.live.intake.inbox import Inbox
-    from calibrant.report.audit import save_page
+    from calibrant.report.audit import Account, promise_table, save_page
     from calibrant.workspace import releases
 
     versions = Versions()
+    obtain = cache(lambda name: releases.obtain(name, versions))
     release = releases.obtain_live(versions)
     with open_ledger(versions) as index:
-        work = Audit(index, lambda name: releases.obtain(name, versions), releases.machine())
-        found = work.run(Inbox(reports, index, use=AUDIT), release.takes_questions)
+        inbox = Inbox(reports, index, use=AUDIT) if reports else None
+        work = Audit(index, obtain, releases.machine())
+        found = work.run(inbox, release.takes_questions, release.name)
         months = by_month(index)
+    standing = promises.recorded(LEDGER, release.name)
+    accounts = [
+        Account(obtain(one.release), one, months[months["release"] == one.release])
+        for one in standing
+    ]
     write_table(months.rename(columns=release.worded), AUDIT_TABLE)
-    holds = list(filter(None, [suspension(), release.caveat()]))
-    save_page(months, release, holds, AUDIT_PAGE)
-    passed = months[months["passed"] & ~months["total"]]
+    write_table(promise_table(accounts), PROMISE_TABLE)
+    save_page(accounts, suspension(), AUDIT_PAGE)
+    passed = accounts[0].months.query("passed and not total")
     summary = {
         "release": release.name,
         "new reports": len(found.new),
@@ -116,10 +126,41 @@ def audit_by_month(reports: Path) -> tuple[dict[str, Any], pd.DataFrame]:
         "passed so far": int(passed["drafts"].sum()),
         "passed without a report": int(passed["without_report"].sum()),
         "passed and misaligned": int(passed["misaligned"].sum()),
+        **{f"promise of {one.release}": one.state.value for one in standing},
         "suspension": suspension(),
         **versions.push(),
     }
-    return summary, months
+    return summary, accounts
+
+
+def resize_sample(share: float) -> None:
+    """From now on, readers are dealt this share of the drafts that had the score to pass."""
+    if not 0 < share <= 1:
+        raise InputError("--sample is a share of the drafts, above 0 and at most 1, such as 0.25.")
+    with open_ledger(Versions()), LEDGER.adding(SAMPLE) as folder:
+        LEDGER.write_record(folder, {}, share=share)
+
+
+def export_verdicts(out: Path) -> int:
+    """Write each reader's last word on each live study, with any correction, and count them."""
+    from calibrant.io.tables.write import write_table
+    from calibrant.review import CALIBRATION, verdicts
+    from calibrant.workspace import releases
+
+    versions = Versions()
+    with open_ledger(versions) as index:
+        rows = verdicts.read(LEDGER)
+        rows = rows[(rows["job"] != CALIBRATION) & (rows["verdict"] != verdicts.DEALT)]
+        rows = rows.drop_duplicates(["job", "study_id", "reader"], keep="last")
+        studies = index.look_up("study_id, batch", rows["study_id"]).set_axis(rows.index)
+        decided = index.stored(DECISIONS, studies) if len(rows) else studies
+    # No column is named `aligned` or `report`: the audit would take that for a reference.
+    about = decided.reindex(columns=["study_id", "patient_id", "date", "release", "draft"])
+    table = about.join(rows[["verdict", "correction", "job", "reader", "at"]])
+    if releases.obtain_live(versions).takes_questions:
+        table = table.rename(columns={"study_id": "id", "patient_id": "user_id"})
+    write_table(table, out)
+    return len(table)
 
 
 def join_cohort() -> int:

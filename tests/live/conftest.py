@@ -20,6 +20,8 @@ from calibrant.cohorts.demo.population import Population, visits
 from calibrant.io.tables.read import read_table
 from calibrant.live.intake import inbox
 
+from .nights import audit, nights  # noqa: F401 (fixtures)
+
 STAGES = [
     *("demo", "ingest", "holdout", "finetune", "labeler", "generate", "label", "nli"),
     *("embed", "features", "judge", "split", "fit", "select"),

@@ -1,71 +1,19 @@
 """What triage can't vouch for: shifted scores, frequent patients, and patients without an id."""
 
-from types import SimpleNamespace
-
 import numpy as np
-import pandas as pd
 import pytest
 
 from calibrant.alignment.selector import Decision
-from calibrant.conditions import CONDITIONS
 from calibrant.conformal.selection import monitor
-from calibrant.io.artifacts import read_json, write_json, write_parquet
+from calibrant.io.artifacts import read_json, write_json
 from calibrant.live import ledger
-from calibrant.live.audit import Audit, by_month
-from calibrant.live.index import open_index
-from calibrant.live.intake import inbox
-from calibrant.live.release import CALIBRATION, Release, Settings
-from calibrant.live.rules import decide, standing_of
+from calibrant.live.audit import by_month
+from calibrant.live.rules import standing_of
 from calibrant.report.audit import month_table, sentences
 from calibrant.workspace import live
 from calibrant.workspace.versions import live_release
 
-USUAL = np.random.default_rng(0).random(1000)
-
-
-@pytest.fixture
-def nights(tmp_path):
-    """A ledger under a release whose scores are uniform, and pass from 0.5."""
-    known = {"patient": np.arange(1000), "score": USUAL, "aligned": USUAL > 0.4}
-    settings = Settings(0.2, 0.1, False, "float32", 1, None, 32, False, True, None)
-    release = Release(tmp_path / "1-a", settings, {"all": 0.5}, study_limit=2)
-    calibration = pd.DataFrame(known).assign(stratum="all", familiar=True)
-    write_parquet(calibration, release.folder / CALIBRATION)
-    record = ledger.Ledger(tmp_path / "ledger")
-
-    def triage(scores, patients=None, by_batch=False, stratum="all"):
-        ids = [f"{record.next_number()}-{at}" for at in range(len(scores))]
-        studies = pd.DataFrame({"study_id": ids, "patient": patients or ids, "score": scores})
-        studies = studies.assign(
-            **dict.fromkeys(["fault", "gate", "given_id", "sent_as", "content", "file"], ""),
-            patient_id=studies["patient"],
-            **dict.fromkeys(["trained", "nameless", *CONDITIONS], False),
-            **{"familiar": True, "stratum": stratum, "accession": "", "day": "2026-01-01"},
-        )
-        standing = standing_of(release, index, studies["patient"])
-        decided, shift = decide(studies, release, standing, by_batch)
-        begun = {"1-a": ledger.Hold(str(shift), record.next_number())} if shift else {}
-        with record.adding(ledger.TRIAGE) as folder:
-            write_parquet(decided.assign(release="1-a"), folder / ledger.DECISIONS)
-            record.write_record(folder, begun)
-        index.catch_up()
-        return decided
-
-    with open_index(record, tmp_path) as index:
-        yield SimpleNamespace(triage=triage, record=record, index=index, release=release)
-
-
-@pytest.fixture
-def audit(nights, tmp_path, monkeypatch):
-    monkeypatch.setattr(inbox, "SETTLE_SECONDS", 0)
-    monkeypatch.setattr(Audit, "_judge", lambda _, __, some: some["verdict"].to_numpy(bool))
-
-    def run(studies, aligned):
-        studies[["study_id"]].assign(aligned=aligned).to_csv(tmp_path / "a.csv", index=False)
-        work = Audit(nights.index, lambda name: nights.release, None)
-        work.run(inbox.Inbox(tmp_path / "a.csv", nights.index))
-
-    return run
+from .nights import USUAL
 
 
 def test_a_hold_outlasts_the_shift_until_reports_clear_it(nights, audit):

@@ -47,5 +47,5 @@ def test_pages_in_a_browser(
     studies.drop(columns="picture").to_csv(tmp_path / "reports.csv")
     calibrant("audit", tmp_path / "reports.csv")
     page = open_page(live.AUDIT_PAGE)
-    assert page.locator("tbody td").first.text_content() == "2026-01"
+    assert page.locator("table").last.locator("td").first.text_content() == "2026-01"
     assert page.evaluate("document.images[0].naturalWidth") > 0

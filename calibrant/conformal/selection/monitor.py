@@ -1,4 +1,4 @@
-"""Watch the error among drafts as their reports come: two sequential tests, and an interval.
+"""Watch the error among drafts as their reports come: two sequential tests, and bounds.
 
 Both tests bet at odds that are fair at alpha, so they may be looked at every night: while the bet
 is wrong, the chance that the wealth ever reaches 1 / level is at most that level (Ville's
@@ -9,6 +9,7 @@ bet can grow after it is first counted, and the bounds are shown by simulation, 
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import betaincinv, logsumexp
 
 BREACH_LEVEL = 0.01
@@ -18,6 +19,7 @@ _MOST_LOST = 0.6  # of the wealth, on one patient whose drafts are all aligned
 _BLOCK = 20  # studies between starts
 _EARLY_STARTS = 50  # these share half of the stake, and all later ones the rest
 _LIFE = 16  # blocks, for an odd start; twice that for every second, and so on
+_NEARLY_1 = 0.999
 _CLEARING_STAKES = np.array([0.1, 0.3, 0.6, 0.9])  # shares of the wealth, on one patient at worst
 
 
@@ -36,7 +38,7 @@ def log_evidence(misaligned: np.ndarray, patients: np.ndarray, alpha: float) -> 
 
 
 def is_breach(evidence: float, tests: int = 1) -> bool:
-    """`tests` is the number of strata, which share the level."""
+    """`tests` is the number of streams that are watched, which share the level."""
     return bool(evidence >= np.log(tests / BREACH_LEVEL))
 
 
@@ -58,7 +60,9 @@ def _wealth_on_errors(misaligned: np.ndarray, patients: np.ndarray, alpha: float
     return float(logsumexp(np.log1p(bets * excess).sum(axis=1), b=1 / len(_EXCESSES)))
 
 
-def is_clear(aligned: np.ndarray, patients: np.ndarray, alpha: float, most_studies: int) -> bool:
+def is_clear(
+    aligned: np.ndarray, patients: np.ndarray, alpha: float, most_studies: int, tests: int = 1
+) -> bool:
     """Whether the error is shown to be within alpha.
 
     `aligned` is 1, 0, or NaN without a report, for each draft, oldest first. A draft without a
@@ -72,7 +76,25 @@ def is_clear(aligned: np.ndarray, patients: np.ndarray, alpha: float, most_studi
     as_reported = _wealth_against_errors(
         aligned[reported] == 0, patients[reported], alpha, most_studies
     )
-    return bool(min(at_worst.max(), as_reported[-1]) >= -np.log(CLEARING_LEVEL))
+    return bool(min(at_worst.max(), as_reported[-1]) >= np.log(tests / CLEARING_LEVEL))
+
+
+def upper_bound(
+    misaligned: np.ndarray, patients: np.ndarray, most_studies: int, level: float
+) -> float:
+    """A bound on the error that fails at any look at all with a chance of at most `level`.
+
+    It is the least alpha that the bets against errors reject. Their wealth grows with alpha.
+    """
+    if not len(misaligned):
+        return 1.0
+    numbers = np.unique(patients, return_inverse=True)[1]
+    most = max(most_studies, np.bincount(numbers).max())  # older ledgers knew no limit
+
+    def surplus(alpha: float) -> float:
+        return _wealth_against_errors(misaligned, numbers, alpha, most)[-1] + np.log(level)
+
+    return float(brentq(surplus, 0, _NEARLY_1, xtol=1e-9)) if surplus(_NEARLY_1) > 0 else 1.0
 
 
 def _wealth_against_errors(
