@@ -2,10 +2,11 @@
 
 import datetime
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 from calibrant.errors import InputError
 
-_NEW = ""  # --promote without a name
+_NEW = _LIVE = ""  # --promote and --validate without a name
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,21 +31,48 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="let the live release pass drafts again after a shift, without waiting for reports",
     )
     instead.add_argument("--list", action="store_true", help="only show the releases")
+    instead.add_argument(
+        "--validate",
+        metavar="RELEASE",
+        nargs="?",
+        const=_LIVE,
+        help="only write that release's validation document again; with none named, the live one's",
+    )
+    parser.add_argument(
+        "--by",
+        metavar="COLUMNS",
+        type=_names,
+        default=[],
+        help="give the validation document results by these columns, such as sex,age,site,date",
+    )
+    parser.add_argument(
+        "--table",
+        type=lambda path: Path(path).expanduser().absolute(),
+        help="has columns for --by that the cohort lacks, beside study_id or patient_id",
+    )
+
+
+def _names(text: str) -> list[str]:
+    return list(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
 
 
 def run(args: Namespace) -> None:
-    from calibrant.workspace import ledger, live, releases, reviews, root
+    from calibrant.workspace import ledger, live, releases, reviews, root, validation
     from calibrant.workspace.versions import Versions, promoted_releases, write_promoted
 
-    if args.promote is not None and (
-        args.rollback or args.list or args.lift_hold or (args.promote and args.recalibrate)
-    ):
-        raise InputError("--promote RELEASE stands alone; --promote goes only with --recalibrate.")
+    _refuse_clashes(args)
     with root.enter():
         versions, promoted = Versions(), promoted_releases()
         if args.list:
             for name in releases.names():
                 print(f"{name}{'  live' if name in promoted[-1:] else ''}")
+            return
+        columns = validation.read_columns(args.by, args.table)
+        if args.validate is not None:
+            name = args.validate
+            release = releases.obtain(name, versions) if name else releases.obtain_live(versions)
+            release.verify()
+            print(f"Validation document: {validation.write(release, columns, versions)}")
             return
         reviews.collect(versions)
         ledger.restore(versions)
@@ -66,6 +94,7 @@ def run(args: Namespace) -> None:
                 name = releases.recalibrate_live(index, args.recalibrate, versions)
         else:
             name = releases.freeze_run(versions)
+            validation.keep_trial(releases.obtain(name, versions), versions)
         if args.rollback or args.promote:
             releases.check(name, versions)
         if (args.promote is not None or not promoted) and name not in promoted[-1:]:
@@ -82,3 +111,18 @@ def run(args: Namespace) -> None:
             print(ledger.suspension() or "It is live.")
         else:
             print(f"{promoted[-1]} is still live. To change: calibrant release --promote {name}")
+        # Last, so that a fault in a column holds up no release.
+        if not (args.rollback or args.promote) and (columns or not validation.has_document(name)):
+            print(f"Validation document: {validation.write(release, columns, versions)}")
+
+
+def _refuse_clashes(args: Namespace) -> None:
+    makes_none = args.rollback or args.list or args.lift_hold
+    if args.promote is not None and (
+        makes_none or args.validate is not None or (args.promote and args.recalibrate)
+    ):
+        raise InputError("--promote RELEASE stands alone; --promote goes only with --recalibrate.")
+    if args.by and (makes_none or args.promote):
+        raise InputError("--by goes with making a release, or with --validate.")
+    if args.table and not args.by:
+        raise InputError("--table needs --by, to name the columns to take from it.")

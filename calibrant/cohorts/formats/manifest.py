@@ -71,7 +71,7 @@ class Manifest:
 
     def read(self, columns: Sequence[str] = ()) -> Cohort:
         """With the prompt's `columns`."""
-        rows = self._rows()
+        rows = self.rows()
         require_column(self.table, *REPORT, *SECTIONS)
         reports = read_reports(self.table)
         rows["report"] = pd.array([report.reference for report in reports], "str")
@@ -90,7 +90,7 @@ class Manifest:
         omitted = {(note, study) for study, dropped in kinds for note in notes_on(dropped)}
         return replace(cohort, notes=cohort.notes | Counter(sorted(note for note, _ in omitted)))
 
-    def _rows(self) -> pd.DataFrame:
+    def rows(self) -> pd.DataFrame:
         """Each row's study_id, patient_id, date and reason."""
         table = self.table
         patient_column = require_column(table, *PATIENT)

@@ -1,0 +1,25 @@
+"""A release's validation document, for a compliance officer. All of it is aggregates."""
+
+import datetime
+
+from calibrant.report.page import Page, blind_spots
+from calibrant.report.validation import description
+from calibrant.report.validation.results import Results
+
+
+def validation_page(results: Results, day: datetime.date) -> Page:
+    release, facts, overall = results.release, results.facts, results.overall
+    page = Page(f"Validation of release {release.name}")
+    answer = [*results.answer(), *filter(None, [release.caveat()])]
+    if facts.generated:
+        answer.append("The data are generated, so nothing here is evidence about real patients.")
+    unseen = blind_spots(release.annotator, facts.undetected)
+    if release.settings.has_verdicts:
+        unseen = "The team's own verdicts judge the drafts. Whatever they overlook counts as right."
+    page.opening(answer, day.isoformat(), unseen, results.contradicts or bool(release.caveat()))
+    description.promise(page, release, facts)
+    results.show(page)
+    description.data(page, release, facts, overall and (overall.studies, results.patients))
+    description.models(page, release, facts)
+    description.assumptions(page, release, facts)
+    return page
