@@ -69,7 +69,7 @@ def assert_whole(studies, decisions):
     assert len(live.LEDGER.batches()) == len(list(Path("data/ledger").glob("*/*/batch.json")))
     pointers = list(map(str, Path("live").glob("*/*.dvc")))
     with Repo() as repo:
-        assert len(pointers) == 3 and repo.status(pointers) == {}
+        assert len(pointers) == 5 and repo.status(pointers) == {}
     assert promoted_releases() == releases.names()
     assert not subprocess.check_output(["git", "status", "--porcelain", "live"])
     assert not subprocess.check_output(["git", "ls-files", "live/.*", "live/*/.*"])

@@ -137,6 +137,10 @@ def test_an_older_release_decides_and_is_audited_as_before(
     assert release.format == format_ and release.ruling_out is None
     calibrant("triage", tmp_path / "first", "--out", tmp_path / "old.csv")
     assert set(pd.read_csv(tmp_path / "old.csv")["not_ruled_out"]) == {NOTHING_RULED_OUT}
+    calibrant("release", "--validate")
+    document = Path("data/validation", release.name, "validation-1.html").read_text("utf-8")
+    assert "has no test" in document and release.files["scorer.json"] in document
+    assert ("forgives invented" in document) == ("Action needed" in document) == (format_ == 1)
     if format_ == 1:
         assert_todays_rules_would_differ(release, new, outcomes, tmp_path / "nli")
         printed = calibrant("release", "--recalibrate", "2026-01-01", status=1)

@@ -214,6 +214,7 @@ def test_a_clone_goes_on_from_the_remote(workspace, calibrant, clinic, tmp_path,
     monkeypatch.chdir(tmp_path / "clone")
     printed = calibrant("triage", clinic.manifest(studies, tmp_path / "in"))
     assert "2 new studies" in printed and "4 were decided before" in printed
+    calibrant("release", "--validate")
     status = subprocess.run(["dvc", "status", "--json", *Path("live").glob("*/*.dvc")], stdout=-1)
     assert json.loads(status.stdout) == {}
 
