@@ -72,7 +72,10 @@ def run(args: Namespace) -> None:
             name = args.validate
             release = releases.obtain(name, versions) if name else releases.obtain_live(versions)
             release.verify()
-            print(f"Validation document: {validation.write(release, columns, versions)}")
+            path = validation.write(release, columns, versions)
+            versions.push()
+            ledger.try_commit(f"Record a validation document of release {release.name}")
+            print(f"Validation document: {path}")
             return
         reviews.collect(versions)
         ledger.restore(versions)
@@ -95,15 +98,21 @@ def run(args: Namespace) -> None:
         else:
             name = releases.freeze_run(versions)
             validation.keep_trial(releases.obtain(name, versions), versions)
+        release = releases.obtain(name, versions)
+        document: Path | InputError | None = None
         if args.rollback or args.promote:
             releases.check(name, versions)
+        elif columns or not validation.has_document(name):
+            try:
+                document = validation.write(release, columns, versions)
+            except InputError as error:  # A fault in a column holds up no release.
+                document = error
         if (args.promote is not None or not promoted) and name not in promoted[-1:]:
             promoted.append(name)
         write_promoted(promoted)
         versions.push()
         ledger.try_commit(f"Record release {name}, with {promoted[-1]} live")
 
-        release = releases.obtain(name, versions)
         print(f"Release {name} is from {release.origin}. {release.promise()}")
         if caveat := release.caveat():
             print(caveat)
@@ -111,9 +120,13 @@ def run(args: Namespace) -> None:
             print(ledger.suspension() or "It is live.")
         else:
             print(f"{promoted[-1]} is still live. To change: calibrant release --promote {name}")
-        # Last, so that a fault in a column holds up no release.
-        if not (args.rollback or args.promote) and (columns or not validation.has_document(name)):
-            print(f"Validation document: {validation.write(release, columns, versions)}")
+        if isinstance(document, InputError):
+            raise InputError(
+                f"no validation document was written: {document} To try again: calibrant release "
+                f"--validate {name}"
+            )
+        if document:
+            print(f"Validation document: {document}")
 
 
 def _refuse_clashes(args: Namespace) -> None:

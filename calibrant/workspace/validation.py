@@ -39,7 +39,6 @@ from calibrant.tasks import identity, outputs
 from calibrant.tasks.settings import Params
 from calibrant.tasks.settings.file import load_params
 from calibrant.tasks.sources import sources
-from calibrant.workspace import ledger
 from calibrant.workspace.versions import DATA, Versions, pointer_of
 
 TRIALS, DOCUMENTS = DATA / "trials", DATA / "validation"
@@ -107,8 +106,6 @@ def write(release: Release, columns: dict[str, Column | None], versions: Version
         if not same:
             copy_whole(draft, path, DOCUMENTS)
     versions.record(folder)
-    versions.push()
-    ledger.try_commit(f"Record a validation document of release {release.name}")
     return path.absolute()
 
 

@@ -118,6 +118,16 @@ def test_a_column_is_refused_before_anything_is_released(workspace, calibrant, t
 
 
 @pytest.mark.slow
+def test_a_table_of_other_patients_holds_up_no_release(workspace, calibrant, rerun, tmp_path):
+    rerun("select", {"select.alpha": 0.9})
+    (tmp_path / "other.csv").write_text("patient_id,sex\nnobody,F\n")
+    options = ("--promote", "--by", "sex", "--table", tmp_path / "other.csv")
+    printed = calibrant("release", *options, status=1)
+    assert "none of the test studies" in printed and "It is live" in printed
+    assert "Overall" in read(document(calibrant("release", "--validate", 2)))[1]
+
+
+@pytest.mark.slow
 def test_a_recalibrated_release_is_tested_under_its_new_threshold(
     workspace, calibrant, clinic, tmp_path
 ):
