@@ -24,9 +24,9 @@ _SVG_SETTINGS: Any = {"svg.hashsalt": "calibrant", "svg.fonttype": "none"}
 _SVG_METADATA = {"Date": None, "Creator": None}
 
 _LONG_WORD = 24  # characters; a longer one, such as a hash, may break anywhere
-_PROSE = 30  # characters; a column with a longer cell is read from the left
+_SHORT, _PROSE = 16, 30  # characters; a column with a cell past the second is read from the left
 _LETTER, _PADDING = 0.68, 1.2  # in ems, for the widest of the usual fonts
-_EMS_ON_PAPER = 85  # across A4, in the smallest type of head.html
+_EMS_AT_EASE, _EMS_ON_PAPER = 70, 85  # across A4: in small type, and in the smallest of head.html
 
 
 def blind_spots(annotator: "Annotator", undetected: Sequence[str] = ()) -> str:
@@ -103,10 +103,21 @@ def _cell(value: Any) -> str:
 
 def _layout(columns: list[str], rows: list[list[str]]) -> dict[str, Any]:
     """How each column is set, and the least width of the table with no word broken."""
-    styles, ems = [], 0.0
-    for name, *cells in zip(columns, *rows, strict=True):
-        word = max(map(len, " ".join([name, *cells]).split()), default=0)
-        marks = {"long": word > _LONG_WORD, "prose": any(len(cell) > _PROSE for cell in cells)}
-        styles.append({"class": " ".join(mark for mark in marks if marks[mark]) or None})
-        ems += min(word, _LONG_WORD) * _LETTER + _PADDING
-    return {"styles": styles, "ems": round(ems) or 1, "crowded": ems > _EMS_ON_PAPER}
+    cells = list(zip(columns, *rows, strict=True))
+    words = [max(map(len, " ".join(column).split()), default=0) for column in cells]
+    lines = [max(map(len, column[1:]), default=0) for column in cells]
+    widths = [min(word, _LONG_WORD) for word in words]
+    # Short cells, such as intervals, stay on one line if paper has the room.
+    whole = [max(word, line * (line <= _SHORT)) for word, line in zip(widths, lines, strict=True)]
+    roomy = _ems(whole) <= _EMS_AT_EASE
+    marks = [
+        {"long": word > _LONG_WORD, "prose": line > _PROSE, "short": roomy and line <= _SHORT}
+        for word, line in zip(words, lines, strict=True)
+    ]
+    ems = _ems(whole if roomy else widths)
+    styles = [{"class": " ".join(filter(mark.get, mark)) or None} for mark in marks]
+    return {"styles": styles, "ems": ems, "crowded": ems > _EMS_ON_PAPER}
+
+
+def _ems(widths: list[int]) -> int:
+    return round(sum(widths) * _LETTER + len(widths) * _PADDING) or 1

@@ -149,7 +149,8 @@ def _cohort_table() -> list[Source]:
 
 def _tested(release: Release) -> pd.DataFrame:
     scored, labels = read_parquet(DATA / "fit/scores.parquet"), release.annotator.columns
-    scored = scored[scored["split"] == "test"].reset_index(drop=True)
+    scored = scored[(scored["split"] == "test") & (scored["judged_by"] != "")]
+    scored = scored.reset_index(drop=True)
     ids = scored["study_id"]
     parts = [
         scored[["study_id", "patient_id", "aligned"]].assign(raw=scored["score"]),
@@ -162,7 +163,8 @@ def _tested(release: Release) -> pd.DataFrame:
 
 def _facts(params: Params) -> Facts:
     cohort = read_parquet(_INGESTED / "studies.parquet", ["study_id", "patient_id", "date"])
-    splits = read_parquet(DATA / "fit/scores.parquet").set_index("study_id")["split"]
+    scored = read_parquet(DATA / "fit/scores.parquet").set_index("study_id")
+    splits = scored["split"].mask(scored["judged_by"] == "", "unused")
     trained = read_parquet(outputs.TRAINING, ["study_id"])["study_id"]
     roles = cohort["study_id"].map(splits).fillna("unused")
     roles = roles.mask(cohort["study_id"].isin(trained), "models")
@@ -180,7 +182,7 @@ def _facts(params: Params) -> Facts:
         undetected=label.get("undetected", []),
         references_by_people=bool(label.get("references_by_people")),
         trained_elsewhere=elsewhere if params.outside_generator else "",
-        by_readers=_metrics("fit")["judged_by"] == "readers",
+        by_readers=bool(outputs.read_sample()),
     )
 
 

@@ -84,6 +84,7 @@ def test_results_are_by_the_releases_own_gate_and_outlast_the_run(
     cohort = read_parquet(Path("data/ingest/studies.parquet"))
     assert set(re.findall(r"\w+", text)).isdisjoint([*cohort["study_id"], *cohort["patient_id"]])
     assert str(tmp_path) not in first.read_text() and "data/" not in text
+    assert release.ruling_out.promise() in text
     fits(first)
 
     # Again with other columns, when the run and the documents are gone.
@@ -193,7 +194,7 @@ def test_a_group_above_alpha_is_flagged_and_only_the_promise_raises_the_alarm(si
     text, tables = simulated(40)
     low, high = binomtest(40, 100).proportion_ci()
     assert tables["site"]["B"][3:] == ["40", "40.0%", f"{low:.1%} to {high:.1%}", "above alpha"]
-    assert tables["site"]["A"][-1] == "" and "in these: site: B." in text
+    assert tables["site"]["A"][-1] == "" and "in these groups. site: B." in text
     assert "clearly within alpha" in text and "Action needed" not in text
     assert "does not prove it" in simulated(40, alpha=0.14)[0]
     text, _ = simulated(40, alpha=0.05)
@@ -205,6 +206,7 @@ def test_a_group_above_alpha_is_flagged_and_only_the_promise_raises_the_alarm(si
 def test_a_few_errors_are_bounded_and_not_told(simulated):
     assert simulated(3) == simulated(7)
     assert "At most 10 of those were misaligned: 2.5% or less" in simulated(3)[0]
+    assert "clearly within alpha" in simulated(3)[0]
 
 
 def test_an_endpoint_is_named_without_its_address_prompt_or_folder(simulated):

@@ -5,6 +5,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import binomtest
 
 from calibrant.errors import InputError
 from calibrant.live.validation.disclosure import Disclosure
@@ -39,6 +40,14 @@ def test_a_small_group_takes_another_with_it_and_patients_count_not_studies():
     assert sizes_of(Disclosure(cohort(100), 0.1).by(sites)) == {"a": 60, None: 40}
     assert sizes_of(Disclosure(cohort(100, repeats=3), 0.1).by(named(a=72, b=28))) == {None: 100}
     assert sizes_of(Disclosure(cohort(100), 0.1).by(named(a=89, b=11))) == {"a": 89, "b": 11}
+
+
+def test_where_nearly_all_pass_the_error_is_only_bounded():
+    at = np.arange(200)
+    disclosure = Disclosure(cohort(200, passed=at > 2, aligned=at < 177), 0.1)
+    assert disclosure.overall.passed is disclosure.overall.misaligned is None
+    assert disclosure.bound() == (30, pytest.approx(binomtest(30, 197).proportion_ci().high))
+    assert Disclosure(cohort(200, passed=at < 9), 0.1).bound() == (None, 1)
 
 
 def test_one_table_less_another_leaves_no_small_group():

@@ -70,6 +70,17 @@ class Disclosure:
             for name, rows in groups.items()
         ]
 
+    def bound(self) -> tuple[int | None, float]:
+        """In place of an overall error that is withheld: the number of misaligned drafts, rounded
+        up to tens, if most that passed are aligned. And the upper end of the error's interval."""
+        if self.overall.interval:
+            return None, self.overall.interval[1]
+        most = max(-(-len(self._misaligned) // 10), 1) * 10
+        if len(self._passed) <= 2 * most or self._is_few(self._passed):
+            return None, 1.0
+        patients = self._patients[sorted(self._passed)]
+        return most, error_interval(np.arange(len(patients)) < most, patients)[1]
+
     def _tellable(self, groups: Groups, parts: Iterable[Rows], told: set[Rows]) -> Groups:
         """The groups whose share in these parts can be told. Adds what that tells to `told`."""
 

@@ -12,10 +12,11 @@ def validation_page(results: Results, day: datetime.date) -> Page:
     page = Page(f"Validation of release {release.name}")
     answer = [*results.answer(), *filter(None, [release.caveat()])]
     if facts.generated:
-        answer.append("The data are generated, so nothing here is evidence about real patients.")
+        answer.append("The data are generated, so nothing here is evidence about real use.")
     unseen = blind_spots(release.annotator, facts.undetected)
     if release.settings.has_verdicts:
-        unseen = "The team's own verdicts judge the drafts. Whatever they overlook counts as right."
+        overlooked = "The promise rests on people's verdicts. What they overlook counts as right."
+        unseen = f"{overlooked} {unseen}" if facts.by_readers and overall else overlooked
     page.opening(answer, day.isoformat(), unseen, results.contradicts or bool(release.caveat()))
     description.promise(page, release, facts)
     results.show(page)

@@ -32,6 +32,7 @@ _ROLES = {
     "unused": "Not used",
 }
 _RECALIBRATED = re.compile(r"(\S+), recalibrated on (\d{4})\S* to (\d{4})")
+_PARTS = {NLI: "Entailment model", ENCODER: "Image encoder"}
 _WEIGHTS = (".safetensors", ".bin")
 
 
@@ -40,31 +41,40 @@ def recalibrated_from(release: Release) -> str | None:
 
 
 def unlearned(release: Release) -> list[str]:
-    return _labeler(release).get("unlearned", [])
+    return release.settings.undetected or _labeler(release).get("unlearned", [])
 
 
 def promise(page: Page, release: Release, facts: Facts) -> None:
     say, settings = release.worded, release.settings
     page.heading("Promise and criterion")
-    task = "A model drafts an answer" if release.takes_questions else "A model drafts a report"
     page.text(
-        f"{task}, and the release scores it. A draft passes if its score reaches a threshold that "
-        "was certified on drafts whose verdicts were known, which is called calibration. Every "
-        "other draft goes to review by a person."
+        say(
+            "A model writes a draft for each study, and the release scores it. A draft passes if "
+            "its score reaches a threshold. That was certified on drafts whose verdicts were "
+            "known, which is called calibration. Every other draft goes to review by a person."
+        )
     )
     page.text(release.promise())
-    rule = f"A draft is aligned if {release.criterion}."
-    if facts.by_readers and not recalibrated_from(release):
-        rule = (
-            "In calibration, a draft is aligned if a reader said so and none said otherwise; one "
-            "that was skipped counts as misaligned. In the test, it is aligned if "
-            f"{release.scorer.drafting.criterion}."
+    rule = say("A draft is aligned if ") + f"{release.criterion}."
+    if facts.by_readers:
+        rule = say(
+            "For the promise, a draft is aligned if readers say so. They judged a sample drawn at "
+            "random, in which a draft that was skipped counts as misaligned."
         )
-    if release.annotator.columns and not settings.has_verdicts:
+        if "test" in facts.roles:
+            rule += f" In the test, it is aligned if {release.scorer.drafting.criterion}."
+    if release.annotator.columns and "labeler" in rule:
         rule += " The labeler is a model that reads the conditions from a text."
         if facts.references_by_people:
             rule += " Where the cohort has labels for a reference, those take its place."
     page.text(rule)
+    if release.ruling_out:
+        page.text(
+            "The release also lists, for each study, the findings that can't be ruled out. "
+            f"{release.ruling_out.promise()} This second promise is by the references' labels. "
+            "It was calibrated on all patients whom no model trained on, or on those of a "
+            "recalibration, and the results below don't test it."
+        )
     rows = {
         "Alpha, the largest error promised": f"{settings.alpha:g}",
         "Delta, the chance that the promise fails": f"{settings.delta:g}",
@@ -73,7 +83,7 @@ def promise(page: Page, release: Release, facts: Facts) -> None:
             for stratum, threshold in release.thresholds.items()
         },
         say("Studies of one patient that can pass"): str(release.most_studies),
-        "Samples for each draft": str(settings.n_samples),
+        say("Samples for each draft"): str(settings.n_samples),
         "Precision of the networks": settings.precision,
     }
     page.table(pd.DataFrame(rows.items(), columns=["Setting", "Value"]))
@@ -122,12 +132,12 @@ def models(page: Page, release: Release, facts: Facts) -> None:
         GENERATOR: _generator(release),
         ENCODER: release.has_encoder and "Shows the score each image.",
         LABELER: labeler and ("CheXbert." if chexbert else "Trained on this cohort's labels."),
-        NLI: release.has_nli and "Tells whether a draft's samples contradict each other.",
-        "score": f"Ranks the drafts. Predictor: {release.scorer.predictor.name}.",
+        NLI: release.has_nli and "Tells whether the samples contradict each other.",
+        "score": f"Estimates the chance of being aligned. Predictor: {release.scorer.predictor.name}.",
         "image gate": GATE in files and "Bars images unlike those that it was fitted on.",
     }
     rows = [
-        ("NLI" if part == NLI else part.capitalize(), f"{what} {facts.sources.get(part, '')}")
+        (_PARTS.get(part, part.capitalize()), f"{what} {facts.sources.get(part, '')}")
         for part, what in parts.items()
         if what
     ]
@@ -153,7 +163,7 @@ def assumptions(page: Page, release: Release, facts: Facts) -> None:
     points = [
         "New patients are like those of calibration, as if drawn at random from one population. "
         f"Another {'subject or audience' if release.takes_questions else changes} voids the "
-        "promise. This document doesn't cover live use, which `calibrant audit` checks.",
+        "promise. This document doesn't cover live use, which calibrant's audit checks.",
         "The promise is about the share of errors among many passed drafts. It says nothing of "
         "any one draft, nor of how harmful an error is.",
         "The references and verdicts are taken to be right, and each patient to have one id.",

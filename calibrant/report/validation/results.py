@@ -34,7 +34,9 @@ class Results:
     by_finding: list[Table] = field(default_factory=list)
     by_column: list[Table] = field(default_factory=list)
     patients: int = 0
-    few_errors: bool = False  # there are some, but fewer than FEWEST drafts
+    # Where the overall error is withheld, a number of misaligned drafts that it doesn't exceed.
+    at_most: int | None = None
+    highest: float = 1.0  # the upper end of the interval, by the numbers that are told
     taught_gate: bool = False
     told: Told = field(default_factory=list)  # by the user's columns
 
@@ -63,10 +65,12 @@ class Results:
             Table(name, disclosure.by(column.groups(tested) if column else _years(tested)))
             for name, column in columns.items()
         ]
+        at_most, highest = disclosure.bound()
         return cls(
             *(release, facts, disclosure.overall, by_finding, by_column),
             patients=tested["patient"].nunique(),
-            few_errors=0 < (tested["passed"] & ~tested["aligned"]).sum() < FEWEST,
+            at_most=at_most,
+            highest=highest,
             taught_gate=tested["taught_gate"].any(),
             told=disclosure.told[standard:],
         )
@@ -92,20 +96,18 @@ class Results:
             "drafts that pass are misaligned, which means wrong by its criterion."
         )
         if self.overall is None:
-            return ["This document has no test of the release.", promised]
+            return ["This document has no test of the release.", say(promised)]
         said = [self._verdict(self.overall), promised, self._outcome(self.overall), *self._notes()]
         scope = "The promise is about all passed drafts together, and not about any one group."
         if release.settings.by_finding:
             scope = "The promise is about normal and about abnormal drafts, and no other group."
         flagged = [
-            f"{table.title}: {result.name or MERGED}"
-            for table in (*self.by_finding, *self.by_column)
-            for result in table.results
-            if result.above
+            f"{table.title}: {', '.join(names)}."
+            for table in (*self.by_column, *self.by_finding)
+            if (names := [result.name or MERGED for result in table.results if result.above])
         ]
-        if flagged:
-            scope += f" The error is clearly above alpha in these: {'; '.join(flagged)}."
-        return [*map(say, said), scope]
+        groups = " ".join(["The error is clearly above alpha in these groups.", *flagged])
+        return [*map(say, [*said, scope]), *[groups] * bool(flagged)]
 
     def show(self, page: Page) -> None:
         say = self.release.worded
@@ -113,15 +115,15 @@ class Results:
         if self.overall is None:
             why = "The run that made its models was released before calibrant kept them"
             if self.facts.roles:
-                why = f"There are fewer than {FEWEST} test patients"
+                why = f"Fewer than {FEWEST} test patients have a reference or a verdict"
                 if self.facts.gate not in (None, self.release.files.get(GATE)):
                     why = "Its image gate was fitted anew, and the test images are no longer here"
             page.text(say(f"There are none. {why}."))
             return
         page.text(
             say(
-                f"These {self.patients:,} patients neither trained the models nor calibrated. "
-                "Their studies are decided by this release's own thresholds, gates and limit on "
+                f"These {self.patients:,} patients neither trained the models nor set the "
+                "threshold. Their studies are decided by this release's own thresholds, gates and limit on "
                 "repeats. The error is the share misaligned among the drafts that pass. Its "
                 "interval is Clopper and Pearson's, widened for repeat patients. A row is flagged "
                 "if all of its interval is above alpha. Among many rows, that can happen by "
@@ -149,22 +151,26 @@ class Results:
             return "No test draft passed, so the test says nothing of the promise."
         if overall.above:
             return "The error in the test is clearly above alpha, though not as the promise counts."
-        if overall.interval and overall.interval[1] <= self.release.settings.alpha:
+        if self.highest <= self.release.settings.alpha:
             return "The error in the test is clearly within alpha."
         return "The test does not contradict the promise, and does not prove it either."
 
     def _outcome(self, overall: Result) -> str:
         studies, passed = f"Of {overall.studies:,} test studies", overall.passed
-        if passed is None:
+        if passed is None and self.at_most is None:
             return f"{studies}, those that passed or those that didn't are too few to be told."
+        if passed is None:
+            return (
+                f"{studies}, all passed but those of fewer than {FEWEST} patients. At most "
+                f"{self.at_most:,} passed though misaligned."
+            )
         said = f"{studies}, {passed:,} passed ({passed / overall.studies:.0%})."
         if overall.misaligned is not None and overall.interval:
             return (
                 f"{said} Of those, {overall.misaligned:,} were misaligned: "
                 f"{overall.misaligned / passed:.1%} (95% interval {_span(overall.interval)})."
             )
-        if self.few_errors:
-            most = FEWEST - 1
+        if most := self.at_most:
             return f"{said} At most {most} of those were misaligned: {most / passed:.1%} or less."
         return f"{said} Their error is withheld, to protect a few patients." if passed else said
 
