@@ -133,7 +133,7 @@ def models(page: Page, release: Release, facts: Facts) -> None:
         ENCODER: release.has_encoder and "Shows the score each image.",
         LABELER: labeler and ("CheXbert." if chexbert else "Trained on this cohort's labels."),
         NLI: release.has_nli and "Tells whether the samples contradict each other.",
-        "score": f"Estimates the chance of being aligned. Predictor: {release.scorer.predictor.name}.",
+        "score": f"Estimates alignment. Predictor: {release.scorer.predictor.name}.",
         "image gate": GATE in files and "Bars images unlike those that it was fitted on.",
     }
     rows = [

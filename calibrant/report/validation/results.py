@@ -113,7 +113,7 @@ class Results:
         say = self.release.worded
         page.heading(say("Results on the test patients"))
         if self.overall is None:
-            why = "The run that made its models was released before calibrant kept them"
+            why = "Its models were released before calibrant kept them"
             if self.facts.roles:
                 why = f"Fewer than {FEWEST} test patients have a reference or a verdict"
                 if self.facts.gate not in (None, self.release.files.get(GATE)):
@@ -123,11 +123,11 @@ class Results:
         page.text(
             say(
                 f"These {self.patients:,} patients neither trained the models nor set the "
-                "threshold. Their studies are decided by this release's own thresholds, gates and limit on "
-                "repeats. The error is the share misaligned among the drafts that pass. Its "
-                "interval is Clopper and Pearson's, widened for repeat patients. A row is flagged "
-                "if all of its interval is above alpha. Among many rows, that can happen by "
-                "chance, and a row without a flag is not shown to be within alpha."
+                "threshold. Their studies are decided by this release's own thresholds, gates "
+                "and limit on repeats. The error is the share misaligned among the drafts that "
+                "pass. Its interval is Clopper and Pearson's, widened for repeat patients. A row "
+                "is flagged if all of its interval is above alpha. Among many rows, that can "
+                "happen by chance, and a row without a flag is not shown to be within alpha."
             )
         )
         page.text(
