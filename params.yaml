@@ -109,11 +109,11 @@ study:
   alphas: [0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5]
 
 sets:
-  alpha: 0.1  # the share of sets that may miss the true class
+  alpha: 0.1  # the share of true labels that the sets may miss
   score: auto  # aps, raps, saps or lac; auto keeps untuned lac unless another choice is clearly smaller
   scaling: confts  # confts, temperature, platt, vector, entropy or null
   allow_empty: false  # whether a set may leave out even the top class
-  class_conditional: false  # whether the guarantee holds for each class apart
+  class_conditional: false  # whether the guarantee holds for each class, or finding, apart
   calibration_share: 0.5  # of a run's rows; the others test the sets
   trials: 10  # random splits in the study
   runs:  # a model on a data set, each cached apart; for logits, `NAME: {data: logits.npz}` is enough

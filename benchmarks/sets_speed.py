@@ -91,21 +91,24 @@ def best_time(work: Callable[[], object], budget: float) -> tuple[float, object]
     return min(times), result
 
 
-def compare(n_known: int, n_new: int, n_classes: int, signal: float) -> None:
+def compare(n_known: int, n_new: int, n_classes: int, signal: float, only: list[str]) -> None:
     logits, labels = generate(n_known + n_new, n_classes, signal)
     known, new = slice(n_known), slice(n_known, None)
     print(f"\n{n_known:,} + {n_new:,} rows of {n_classes:,} classes")
     for name, method in methods(n_classes).items():
+        if not any(part in name for part in only):
+            continue
         try:
             fitting, predict = best_time(partial(method, logits[known], labels[known]), 0.5)
             predicting, sets = best_time(partial(predict, logits[new]), 0.5)
-            one_row, _ = best_time(partial(predict, logits[-1:]), 0.05)
+            rows = (logits[at : at + 1] for at in range(n_known, n_known + 50))
+            one_row = np.mean([best_time(partial(predict, row), 0.002)[0] for row in rows])
         except ValueError as error:
             print(f"{name:22} refuses: {str(error)[:70]}")
             continue
         print(
             f"{name:22} fit and predict {fitting + predicting:6.3f} s, one row "
-            f"{one_row * 1e6:6.0f} us, coverage {sets[np.arange(n_new), labels[new]].mean():.3f}, "
+            f"{one_row * 1e6:6.1f} us, coverage {sets[np.arange(n_new), labels[new]].mean():.3f}, "
             f"size {sets.sum() / n_new:.2f}",
             flush=True,
         )
@@ -128,8 +131,10 @@ def memory() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", default=[""], help="methods, by a part of their names")
     parser.add_argument("--memory", action="store_true", help="peak memory at ten times the size")
-    if parser.parse_args().memory:
+    args = parser.parse_args()
+    if args.memory:
         memory()
     else:
         # Training losses and graphs need packages of their own, and play no part here.
@@ -139,4 +144,4 @@ if __name__ == "__main__":
         for method in methods(20).values():  # imports stay out of the timings
             method(*generate(1000, 20, 3))
         for shape in SHAPES:
-            compare(*shape)
+            compare(*shape, args.only)

@@ -20,7 +20,7 @@ def run(params: Params, name: str) -> None:
     if entry.has_logits or not entry.train:
         write_json({"classifier": "none: this run trains nothing"}, FOLDER / name / "skipped.json")
         return
-    training, held_out = read_examples(Path(entry.data), entry.train.share)
+    training, held_out = read_examples(Path(entry.data), entry.train.share, entry.classes)
 
     # Imported here, so that a run that trains nothing doesn't wait for torch.
     from calibrant.classification.runs import fit_classifier

@@ -29,8 +29,13 @@ def run(params: Params, name: str) -> None:
 
 def _from_images(params: Params, name: str, out: Path) -> dict[str, int]:
     entry = params.sets.runs[name]
-    training, held_out = read_examples(Path(entry.data), entry.train.share if entry.train else 0)
-    shifted = read_examples(Path(entry.shifted))[1].apart_from(training) if entry.shifted else None
+    share = entry.train.share if entry.train else 0
+    training, held_out = read_examples(Path(entry.data), share, entry.classes)
+    shifted = None
+    if entry.shifted:
+        shifted = read_examples(Path(entry.shifted), 0, held_out.findings)[1].apart_from(training)
+        if shifted.findings != held_out.findings:
+            raise InputError(f"Only one of sets.runs.{name}'s data sets has several labels a row.")
 
     # Imported here, so that a file of logits doesn't wait for torch.
     from calibrant.classification.runs import classify

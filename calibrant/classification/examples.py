@@ -7,12 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
+from calibrant.classification import finding_columns, label_lists
+from calibrant.classification.finding_columns import LIST_COLUMNS
 from calibrant.classification.logit_tables import (
     GROUP_COLUMNS,
     LABEL_COLUMNS,
     filled_texts,
     read_groups,
+    spare_columns,
 )
 from calibrant.cohorts.images.table import file_names, image_folders, locate
 from calibrant.conformal.sets.classes import is_number
@@ -21,7 +25,7 @@ from calibrant.io.lots import lots
 from calibrant.io.tables.columns import find_column, refuse_cells, require_column
 from calibrant.io.tables.read import read_table
 
-_FILE_COLUMNS = ("file", "image", "path", "filename", "image_path", "file_path")
+_FILE_COLUMNS = ("file", "image", "path", "filename", "image_path", "file_path", "image_index")
 _IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
 _TRAINING, _HELD_OUT = ("train", "training"), ("test", "val", "valid", "validate", "validation")
 _CIFAR_RECORD = np.dtype([("coarse", "u1"), ("fine", "u1"), ("pixels", "u1", (3, 32, 32))])
@@ -30,15 +34,16 @@ _CIFAR_RECORD = np.dtype([("coarse", "u1"), ("fine", "u1"), ("pixels", "u1", (3,
 @dataclass(frozen=True)
 class Examples:
     images: np.ndarray  # (n,) paths, or (n, height, width, 3) pixels
-    labels: np.ndarray  # (n,) text
+    labels: np.ndarray  # (n,) text; or (n, findings) bool
     groups: np.ndarray | None = None
+    findings: list[str] | None = None  # where a row has several labels
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: np.ndarray) -> "Examples":
         groups = None if self.groups is None else self.groups[rows]
-        return Examples(self.images[rows], self.labels[rows], groups)
+        return Examples(self.images[rows], self.labels[rows], groups, self.findings)
 
     def apart_from(self, other: "Examples") -> "Examples":
         """Those whose patient has no image in `other`."""
@@ -47,11 +52,14 @@ class Examples:
         return self[~np.isin(self.groups, other.groups)]
 
 
-def read_examples(path: Path, training_share: float = 0) -> tuple[Examples, Examples]:
+def read_examples(
+    path: Path, training_share: float = 0, findings: list[str] | None = None
+) -> tuple[Examples, Examples]:
     """The images to train on, and the held-out ones, which share no patient.
 
     Data with a split of its own keeps it. Other data gives `training_share` of its patients, or
     else of its images, to training, by a hash: more data moves no image to the other side.
+    `findings` are those that count, in a table with several labels a row.
     """
     if not path.exists():
         raise InputError(f"{path} does not exist.")
@@ -63,9 +71,11 @@ def read_examples(path: Path, training_share: float = 0) -> tuple[Examples, Exam
             f"{path} is CIFAR-100's Python version, which is pickled. Download its binary version."
         )
     elif table := label_table(path):
-        examples, training = _read_label_table(table)
+        examples, training = _read_label_table(table, findings)
     else:
         examples, training = _read_folder(path, with_training=training_share > 0)
+    if findings and not examples.findings:
+        raise InputError(f"{path} has one label a row, so the run takes no `classes`.")
     if training is None:
         names = [f"{file.parent.name}/{file.name}" for file in examples.images]
         keys = names if examples.groups is None else examples.groups
@@ -85,18 +95,43 @@ def label_table(path: Path) -> Path | None:
 
 
 def listed_images(table: Path) -> list[Path]:
-    return _read_label_table(table)[0].images.tolist()
+    return _read_files(table)[1].tolist()
 
 
-def _read_label_table(path: Path) -> tuple[Examples, np.ndarray | None]:
+def _read_files(path: Path) -> tuple[pd.DataFrame, np.ndarray]:
+    """The table less its column of files, and those files."""
     table = read_table(path, expect=(*_FILE_COLUMNS, *LABEL_COLUMNS))
     column = require_column(table, *_FILE_COLUMNS)
     paths = locate(file_names(table, [column]), image_folders(path.resolve().parent))
     refuse_cells(table, column, paths == "", "no such file beside the table, or in images/")
-    files = np.array(list(map(Path, paths)), dtype=object)
-    labels = filled_texts(table, require_column(table, *LABEL_COLUMNS))
+    return table.drop(columns=column), np.array(list(map(Path, paths)), dtype=object)
+
+
+def _read_labels(
+    table: pd.DataFrame, findings: list[str] | None
+) -> tuple[np.ndarray, list[str] | None]:
+    label = find_column(table, *LABEL_COLUMNS)
+    if column := label or find_column(table, *LIST_COLUMNS):
+        cells = finding_columns.list_cells(table, column)
+        if label and not findings and not label_lists.are_lists(cells):
+            return filled_texts(table, label), None
+        listed = label_lists.listed_names(cells)
+        findings = findings or sorted_classes(np.array(listed, dtype=str))
+        return finding_columns.read_lists(table, column, findings, listed), findings
+    columns = list(table.columns)
+    marked = list(finding_columns.marked_findings(columns).values())
+    if not (findings := findings or marked or spare_columns(columns)):
+        require_column(table, *LABEL_COLUMNS)
+    own = finding_columns.label_columns(table, columns, findings)
+    remedy = ". Name one column `label`, or list the findings' columns in the run's `classes`"
+    return finding_columns.read_flags(table, own, remedy), findings
+
+
+def _read_label_table(path: Path, findings: list[str] | None) -> tuple[Examples, np.ndarray | None]:
+    table, files = _read_files(path)
+    labels, findings = _read_labels(table, findings)
     group, split = find_column(table, *GROUP_COLUMNS), find_column(table, "split")
-    examples = Examples(files, labels, read_groups(table, group) if group else None)
+    examples = Examples(files, labels, read_groups(table, group) if group else None, findings)
     if split is None:
         return examples, None
     sides = np.strings.lower(filled_texts(table, split))
@@ -179,6 +214,15 @@ def output_columns(labels: np.ndarray, classes: Sequence[str] | None, n_outputs:
         f"model's class names, {numbers if positions else 'which are numbers but not positions'}; "
         "or train the model on these classes."
     )
+
+
+def finding_outputs(
+    findings: list[str], classes: Sequence[str] | None, n_outputs: int
+) -> np.ndarray:
+    """Each finding's output. A model without class names takes as many findings in their order."""
+    if not classes and len(findings) == n_outputs and not all(map(is_number, findings)):
+        return np.arange(n_outputs)
+    return output_columns(np.array(findings), classes, n_outputs)
 
 
 def _key(name: str) -> str:

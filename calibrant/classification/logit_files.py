@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from calibrant.classification import label_lists
 from calibrant.classification.npz import read_arrays
 from calibrant.conformal.inputs import RowError, as_column, sorted_patients
 from calibrant.conformal.sets import classes as naming
+from calibrant.conformal.sets import multilabel
 from calibrant.conformal.sets.blocks import Rows, Transform, as_matrix, probability_total
 from calibrant.conformal.sets.sample import Sample
 from calibrant.errors import InputError
@@ -37,10 +39,19 @@ def read_labelled(
     """Logits and labels. `group` names the patient column; `classes`, or `like`'s, are expected."""
     classes = like.classes if like else classes
     found = read_logits(path, classes, group, labelled=True)
-    if found.named_probabilities and probability_total(found.logits) is None:
+    several = found.labels.ndim == 2
+    if like and several != like.multilabel:
+        raise InputError(f"Only one of {path.name} and the run's data has several labels a row.")
+    if found.named_probabilities and several and multilabel.share_within_unit(found.logits) < 1:
+        raise InputError(
+            f"{path.name}: the values are named as probabilities, but some lie outside 0 to 1. If "
+            "they are logits, name them so."
+        )
+    if found.named_probabilities and not several and probability_total(found.logits) is None:
         raise InputError(
             f"{path.name}: the values are named as probabilities, but a row's don't sum to 1. Give "
-            "one for each class and nothing else; or, if they are logits, name them so."
+            "one for each class and nothing else; or, if they are logits, name them so. For "
+            "several labels a row, give a column of 0 and 1 for each class in place of `label`."
         )
     if like and (count := found.logits.shape[1]) != (wanted := like.logits.shape[1]):
         raise InputError(f"{path.name} has {count} classes, but the run's data has {wanted}.")
@@ -48,9 +59,16 @@ def read_labelled(
 
 
 def read_logits(
-    path: Path, classes: list[str] | None, group: str | None = None, labelled: bool = False
+    path: Path,
+    classes: list[str] | None,
+    group: str | None = None,
+    labelled: bool = False,
+    several: bool = False,
 ) -> Contents:
-    """With the columns in the order of `classes`, if those are known."""
+    """With the columns in the order of `classes`, if those are known.
+
+    `several` says that rows without labels are a multi-label classifier's.
+    """
     if path.suffix.lower() in (".npz", ".npy"):
         raw = _read_arrays(path, labelled, group)
     else:
@@ -58,7 +76,7 @@ def read_logits(
 
         raw = Contents(**read_columns(path, labelled, group, classes))
     try:
-        return _checked(raw, classes, labelled)
+        return _checked(raw, classes, labelled, several)
     except InputError as error:
         if isinstance(error, RowError) and raw.others is not None:
             row = raw.others.index[error.row]
@@ -66,8 +84,13 @@ def read_logits(
         raise InputError(f"{path.name}: {error}") from None
 
 
-def _checked(raw: Contents, wanted: list[str] | None, labelled: bool) -> Contents:
-    logits = as_matrix(raw.logits)
+def _checked(raw: Contents, wanted: list[str] | None, labelled: bool, several: bool) -> Contents:
+    labels = raw.labels
+    if labels is not None:
+        known = raw.classes or wanted or []
+        lists = label_lists.are_lists(labels, [*known, *naming.unmarked(known)])
+        several = lists or multilabel.is_multilabel(raw.logits, labels)
+    logits = as_matrix(raw.logits, least_columns=1 if several else 2)
     n_rows, n_classes = logits.shape
     names = naming.class_names(None, raw.classes, n_classes)
     if wanted and len(wanted) != n_classes:
@@ -77,12 +100,28 @@ def _checked(raw: Contents, wanted: list[str] | None, labelled: bool) -> Content
     if names and not wanted and (header or not labelled) and naming.is_numbering(names):
         # 0, 1, 10, 11, 2 is how a sorted header spells 0, 1, 2, ...
         wanted = [names[at] for at in naming.find_names(range(n_classes), names)]
+    if labels is not None and several:
+        if lists:
+            labels = label_lists.as_flags(labels, names or wanted or [*map(str, range(n_classes))])
+        labels = multilabel.true_findings(labels, logits.shape, None)[0]
     if names and wanted and names != wanted:
-        logits, names = logits[:, naming.column_order(names, wanted)], wanted
-    Rows(logits, Transform(total=probability_total(logits))).map(lambda block: None)  # checks
-    labels = groups = None
-    if raw.labels is not None:
-        labels = naming.label_columns(raw.labels, logits.shape, names or wanted)
+        order = naming.column_order(names, wanted)
+        logits, names = logits[:, order], wanted
+        labels = labels[:, order] if labels is not None and several else labels
+    if several:
+        multilabel.check_scores(logits)
+        # Under a finding's bare name, a table may hold either its score or its label.
+        bare = raw.others is not None and not raw.named_probabilities
+        if bare and n_rows and np.isin(logits, (-1, 0, 1)).all():
+            raise InputError(
+                "The classes' columns hold only 0 and 1, so they look like labels. Give every "
+                "class a column of scores named prob_NAME or logit_NAME."
+            )
+    else:
+        Rows(logits, Transform(total=probability_total(logits))).map(lambda block: None)  # checks
+        if labels is not None:
+            labels = naming.label_columns(labels, logits.shape, names or wanted)
+    groups = None
     if raw.groups is not None:
         groups = as_column(raw.groups, "groups", n_rows, "rows")
         groups = sorted_patients(groups) if labelled else groups

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from calibrant.classification import finding_columns, label_lists
+from calibrant.classification.finding_columns import LIST_COLUMNS
 from calibrant.cohorts.patients import PATIENT, patient_keys
 from calibrant.conformal.sets.classes import MARKED, find_names, is_number, is_numbering
 from calibrant.errors import InputError
@@ -43,12 +45,13 @@ def read_columns(
     """The fields of `logit_files.Contents`. `wanted` are the classes, if they are known."""
     # Never a class's bare name, which a cell of the first row may hold too.
     marks = [f"{kind}_{wanted[0] if wanted else 0}" for kind in ("logit", "prob")]
-    table = read_table(path, expect=[*marks, *(LABEL_COLUMNS if labelled else ())])
-    label = require_column(table, *LABEL_COLUMNS) if labelled else None
-    labels = filled_texts(table, label) if label else None
-    seen = [] if labels is None else np.unique(labels).tolist()
-    columns = [name for name in table.columns if name != label]
-    classes = _known(table, columns, wanted) if wanted else _found(table, columns, seen)
+    label_names = (*LABEL_COLUMNS, *LIST_COLUMNS) if labelled else ()
+    table = read_table(path, expect=[*marks, *label_names])
+    if labelled:
+        classes, labels = _classes_and_labels(table, wanted)
+    else:
+        columns, labels = list(table.columns), None
+        classes = _known(table, columns, wanted) if wanted else _found(table, columns, [])
     others = table.drop(columns=list(classes))
     if group and labelled:
         group = require_column(others, group)
@@ -65,6 +68,43 @@ def read_columns(
     }
     found |= {"classes": list(classes.values()), "others": others}
     return found | {"named_probabilities": probabilities}
+
+
+def _classes_and_labels(
+    table: pd.DataFrame, wanted: list[str] | None
+) -> tuple[dict[str, str], np.ndarray]:
+    """The class of each column of scores; and (rows,) labels, or (rows, classes) bool."""
+    label = find_column(table, *LABEL_COLUMNS)
+    marked = {name: found for kind in "lp" for name, found in _marked(list(table), kind).items()}
+
+    def classes_among(columns: list[str], seen: list[str]) -> dict[str, str]:
+        return _known(table, columns, wanted) if wanted else _found(table, columns, seen)
+
+    if label is None and not find_column(table, *LIST_COLUMNS):
+        findings = finding_columns.marked_findings(list(table))
+        if not marked and not findings:
+            require_column(table, *LABEL_COLUMNS)
+        columns = [name for name in table.columns if name not in findings]
+        classes = classes_among(columns, list(findings.values()))
+        rest = [name for name in table.columns if name not in classes]
+        own = finding_columns.label_columns(table, rest, list(classes.values()))
+        return classes, finding_columns.read_flags(table, own)
+    column = label or require_column(table, *LIST_COLUMNS)
+    columns = [name for name in table.columns if name != column]
+    cells = finding_columns.list_cells(table, column)
+    if label and not label_lists.are_lists(cells, [*columns, *marked.values()]):
+        labels = filled_texts(table, label)
+        return classes_among(columns, np.unique(labels).tolist()), labels
+    classes = classes_among(columns, label_lists.listed_names(cells))
+    left_out = [*columns, *marked.values()] if wanted else []
+    return classes, finding_columns.read_lists(table, column, list(classes.values()), left_out)
+
+
+def spare_columns(columns: list[str]) -> list[str]:
+    """Those whose names give them no other role than a class's."""
+    roles = set(find_names([*LABEL_COLUMNS, *GROUP_COLUMNS], columns))
+    spare = (name for at, name in enumerate(columns) if at not in roles)
+    return [name for name in spare if not _NOT_A_CLASS.fullmatch(name)]
 
 
 def filled_texts(table: pd.DataFrame, column: str) -> np.ndarray:
@@ -113,9 +153,7 @@ def _found(table: pd.DataFrame, columns: list[str], labels: list[str]) -> dict[s
     if len(numbered) > 1 and is_numbering(numbered) and all(map(is_number, labels)):
         return {name: name for name in numbered}
     named = set(find_names(labels, columns))
-    roles = set(find_names([*LABEL_COLUMNS, *GROUP_COLUMNS], columns)) | named
-    spare = [name for at, name in enumerate(columns) if at not in roles]
-    _refuse_unknown(table, [name for name in spare if not _NOT_A_CLASS.fullmatch(name)])
+    _refuse_unknown(table, spare_columns([n for at, n in enumerate(columns) if at not in named]))
     if len(named - {-1}) < 2:
         raise InputError(f"{table_name(table)} has no columns named as classes. {_REMEDY}")
     return {name: name for at, name in enumerate(columns) if at in named}

@@ -6,7 +6,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from calibrant.classification.examples import Examples, output_columns, sorted_classes
+from calibrant.classification.examples import (
+    Examples,
+    finding_outputs,
+    output_columns,
+    sorted_classes,
+)
 from calibrant.conformal.sets.sample import Sample
 from calibrant.errors import InputError
 from calibrant.models.classifier.network import Classifier
@@ -24,10 +29,13 @@ def fit_classifier(
     store: Path,
 ) -> Classifier:
     """Train on `training`. Only the names of the held-out classes are used."""
-    if len(set(training.labels)) < 2:
+    if len(np.unique(training.labels, axis=0)) < 2:
         raise InputError(f"Training needs two classes or more; it has {len(training)} images.")
-    classes = sorted_classes(np.concatenate([training.labels, held_out.labels]))
-    labels = output_columns(training.labels, classes, len(classes))
+    if training.findings:
+        classes, labels = training.findings, training.labels
+    else:
+        classes = sorted_classes(np.concatenate([training.labels, held_out.labels]))
+        labels = output_columns(training.labels, classes, len(classes))
     named = replace(classifier, classes=classes)
     return train(named, training.images, labels, schedule, device, dtype, store)
 
@@ -38,7 +46,15 @@ def classify(
     """The logits of the images that can be read and weren't trained on, and what was left out."""
     if not classifier.trained:
         raise InputError("The model has untrained layers: give the run `weights`, or `train`.")
-    labels = output_columns(examples.labels, classifier.classes, classifier.count_outputs())
+    classes, n_outputs = classifier.classes, classifier.count_outputs()
+    outputs: np.ndarray | slice = slice(None)
+    if examples.findings:
+        outputs = finding_outputs(examples.findings, classes, n_outputs)
+        classes, labels = examples.findings, examples.labels
+        if unlabelled := n_outputs - len(classes):
+            log.warning("%d of the model's outputs have no labels, and are left out.", unlabelled)
+    else:
+        labels = output_columns(examples.labels, classes, n_outputs)
     logits, digests, readable = classifier.logits(examples.images, device, dtype)
     trained = readable & np.isin(digests, classifier.trained_on)
     if examples.groups is not None:
@@ -53,7 +69,6 @@ def classify(
     groups = None
     if examples.groups is not None:
         groups = np.unique(examples.groups[kept], return_inverse=True)[1]
-    classes = classifier.classes
     if classes and len(set(classes)) < len(classes):  # ImageNet has two "crane"s
         classes = [f"{name} ({column})" for column, name in enumerate(classes)]
-    return Sample(logits[kept], labels[kept], groups, classes), left_out
+    return Sample(logits[kept][:, outputs], labels[kept], groups, classes), left_out

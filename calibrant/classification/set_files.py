@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from calibrant.classification.label_lists import SEPARATOR
 from calibrant.conformal.sets.metrics import set_sizes
 from calibrant.errors import InputError
 from calibrant.io.atomic import replacing
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_SEPARATOR = "|"
 
 
 def check_output(path: Path) -> None:
@@ -39,12 +38,12 @@ def write_sets(
     sizes = set_sizes(sets).astype(np.int64)
     if wide:
         added = pd.DataFrame(sets.view(np.int8), columns=[f"in_{name}" for name in classes])
-    elif any(_SEPARATOR in name for name in classes):
-        raise InputError(f"A class name holds {_SEPARATOR}, which separates classes: use --wide.")
+    elif any(SEPARATOR in name for name in classes):
+        raise InputError(f"A class name holds {SEPARATOR}, which separates classes: use --wide.")
     else:
         members = pa.array(classes).take(np.flatnonzero(sets) % len(classes))
         lists = pa.LargeListArray.from_arrays(np.concatenate([[0], sizes.cumsum()]), members)
-        added = pd.DataFrame({"set": pc.binary_join(lists, _SEPARATOR).to_pandas()})
+        added = pd.DataFrame({"set": pc.binary_join(lists, SEPARATOR).to_pandas()})
     added["set_size"] = sizes
     if others is not None:
         if clash := others.columns.intersection(added.columns).tolist():

@@ -8,7 +8,7 @@ import pandas as pd
 from calibrant.conformal.sets.experiments import CHOSEN
 
 _KEYS = ["alpha", "score", "method"]
-_EXTRA_KEYS = {"sweep": ["temperature"], "difficulty": ["lowest_rank"]}
+_EXTRA_KEYS = {"sweep": ["temperature"], "difficulty": ["lowest_rank"], "finding": ["finding"]}
 
 
 def summarise(trials: pd.DataFrame, experiment: str) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Sets of classes that hold the true one with probability at least 1 - alpha."""
+"""Sets of classes that miss at most alpha of the true labels, be they one or several a row."""
 
 import argparse
 import warnings
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("calibration", type=Path, help=".npz or a table, with logits and labels; or saved .json")
     add("new", type=Path, help=".npz, .npy or a table, with logits")
-    add("--alpha", type=float, help="the share of sets that may miss (default: 0.1)")
+    add("--alpha", type=float, help="the share of true labels that may be missed (default: 0.1)")
     add("--out", type=Path, required=True, help="a table with `set` and `set_size`, or .npz")
     add("--wide", action="store_true", help="write a column of 0 and 1 per class, not `set`")
     add("--patient", "--group", metavar="COLUMN", help="default: group, patient or patient_id")
@@ -53,7 +53,8 @@ def run(args: argparse.Namespace) -> None:
         fitted = _fit_or_load(args)
         names = fitted.classes_.astype(str).tolist()
         numbered = fitted.classes_.dtype.kind == "i" and names == [*map(str, range(len(names)))]
-        new = read_logits(args.new, args.classes if numbered else names, args.patient)
+        wanted = args.classes if numbered else names
+        new = read_logits(args.new, wanted, args.patient, several=fitted.multilabel_)
         sets = fitted.predict(new.logits, new.groups)
     for note in notes:
         log.warning("%s", note.message)
@@ -69,11 +70,30 @@ def run(args: argparse.Namespace) -> None:
         fitted.save(args.save)
     print(
         f"{len(sets):,} sets, of {sets.sum() / max(len(sets), 1):.2f} of {len(names):,} classes on "
-        f"average. At least {100 * (1 - fitted.alpha):g}% are expected to hold the true class, if "
-        f"the new rows are like the calibration rows.\n{fitted.score_.upper()} at temperature "
-        f"{fitted.temperature_:.3g}; {fitted.n_tuning_:,} rows tuned, {fitted.n_calibration_:,} "
-        f"calibrated. {fitted.reason_}"
+        f"average. {_promise(fitted)}, if the new rows are like the calibration rows.\n"
+        f"{_method(fitted)} {fitted.reason_}"
     )
+
+
+def _promise(fitted: "PredictionSets") -> str:
+    if not fitted.multilabel_:
+        return f"At least {100 * (1 - fitted.alpha):g}% are expected to hold the true class"
+    which = "all true findings together (one finding may fare worse: see --class-conditional)"
+    if fitted.class_conditional:
+        pooled = fitted.pool_rare_classes and len(fitted.rare_classes_)
+        which = "each finding's true cases" + (" (but for the rare findings)" if pooled else "")
+    return f"They are expected to miss at most {100 * fitted.alpha:g}% of {which}"
+
+
+def _method(fitted: "PredictionSets") -> str:
+    if not fitted.multilabel_:
+        return (
+            f"{fitted.score_.upper()} at temperature {fitted.temperature_:.3g}; "
+            f"{fitted.n_tuning_:,} rows tuned, {fitted.n_calibration_:,} calibrated."
+        )
+    rare = ", ".join(fitted.rare_classes_.astype(str))
+    too_rare = f" Too rare for a threshold of their own: {rare}." if rare else ""
+    return f"{fitted.n_calibration_:,} rows calibrated.{too_rare}"
 
 
 def _names(text: str) -> list[str]:

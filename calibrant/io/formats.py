@@ -8,7 +8,7 @@ FORMATS = {
     "index": 1,
     "journal": 1,  # verdicts on their way to the ledger
     "labeler": 2,  # 2 reads sentence by sentence
-    "logits": 1,
+    "logits": 2,  # 2 may have several labels a row
     "release": 3,  # 2 reads images and NLI pairs anew; 3 names its generator
     "scorer": 3,  # 2 has the two-sided criterion; 3 names its annotator and criterion
     "selector": 1,

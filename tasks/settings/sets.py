@@ -39,8 +39,6 @@ class RunSettings(Group):
     def _needs_a_model(self) -> Self:
         if self.model is None and (self.weights or self.resize or self.train):
             raise ValueError("weights, resize and train need a model")
-        if self.classes and not self.has_logits:
-            raise ValueError("classes names the columns of a file of logits, so it takes no model")
         return self
 
     @property

@@ -119,3 +119,58 @@ def test_bad_input_is_named(change, message):
 def test_a_score_that_needs_a_softmax_is_refused():
     with pytest.raises(InputError, match="needs one label a row"):
         PredictionSets(score="aps").fit(*findings(300))
+
+
+def patients(n, rng, most):
+    """Up to `most` studies each. A patient's findings, and how hard they are, hardly change."""
+    groups = np.repeat(np.arange(n), np.minimum(rng.geometric(0.4, n), most))
+    present = (rng.random((n, 3)) < (0.5, 0.3, 0.2))[groups]
+    hard = rng.normal(size=n)[groups] + 0.15 * np.bincount(groups)[groups]
+    return 2 * present - hard[:, None] + rng.normal(0, 0.2, present.shape), present, groups
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("each", [False, True])
+@pytest.mark.parametrize("most", [1, 30])
+def test_the_share_of_true_findings_missed_is_at_most_alpha(each, most):
+    rng, missed, true = np.random.default_rng(0), np.zeros(3), np.zeros(3)
+    for _ in range(400):
+        scores, present, groups = patients(100, rng, most)
+        fitted = PredictionSets(0.2, class_conditional=each)
+        fitted.fit(scores, present, groups if most > 1 else None)
+        scores, present, groups = patients(300, rng, most)
+        decided = ~fitted.over_limit(groups)
+        missed += (present & ~fitted.predict(scores, groups)).sum(axis=0)
+        true += present[decided].sum(axis=0)
+    shares = missed / true if each else missed.sum() / true.sum()
+    assert np.all((shares > 0.13) & (shares < 0.205))
+
+
+def test_findings_are_counted_and_not_rows():
+    """A few rows have every finding, and faintly. A mean of each row's share would miss 40%."""
+    rng, missed, true = np.random.default_rng(0), 0, 0
+
+    def rows(n):
+        sick = rng.random((n, 1)) < 0.05
+        return rng.normal(size=(n, 12)) - 6 * sick, sick | (np.arange(12) == 0)
+
+    for _ in range(300):
+        fitted, (scores, present) = PredictionSets().fit(*rows(200)), rows(200)
+        missed, true = missed + (present & ~fitted.predict(scores)).sum(), true + present.sum()
+    assert 0.03 < missed / true <= 0.1
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_on_chexnet_the_miss_rate_holds_with_sets_near_a_plain_quantiles(shared):
+    table = pd.read_csv(shared / "nih/chexnet_predictions.csv.gz")
+    scores, present = table.filter(like="prob_").to_numpy(), table.iloc[:, 2:16].to_numpy(bool)
+    groups, results = table["patient_id"].to_numpy(), []
+    for seed in range(20):
+        known = (np.random.default_rng(seed).random(groups.max() + 1) < 0.5)[groups]
+        fitted = PredictionSets().fit(scores[known], present[known], groups[known])
+        sets = fitted.predict(scores[~known])
+        plain = scores[~known] >= np.quantile(scores[known][present[known]], 0.1)
+        results.append([1 - sets[present[~known]].mean(), sets.sum() / plain.sum()])
+    missed, ratio = np.mean(results, axis=0)
+    assert missed <= 0.1
+    assert ratio <= 1.05

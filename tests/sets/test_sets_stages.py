@@ -10,16 +10,21 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from ruamel.yaml import YAML
 
 from calibrant import PredictionSets
+from calibrant.classification.examples import finding_outputs, read_examples
+from calibrant.classification.npz import read_sample
 from calibrant.classification.summary import summarise
 from calibrant.conformal.sets.sample import Sample
+from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet
 from calibrant.tasks import calibrate, classifier, digits, evaluate, logits, sets_report
 from calibrant.tasks.settings.sets import SetsSettings
 
 ROOT = Path(__file__).parents[2]
+NAMES = ["Effusion", "Mass", "Hernia"]
 
 
 def settings(path=ROOT / "params.yaml", **changes):
@@ -102,12 +107,15 @@ def test_the_report_renders(flow, open_page):
     opening = page.locator(".summary").inner_text()
     for line in (flow[0] / "data/report/sets.txt").read_text().splitlines():
         assert line in opening
-    assert page.locator("h2").count() == 6
+    assert page.locator("h2").count() == 8
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
     assert (
         page.locator("th:text-is('Size')").count()
-        == page.locator("th:text-is('Class gap')").count()
+        == page.locator("th:text-is('Class gap')").or_(page.get_by_text("Their size")).count()
     )
+    assert "Untuned LAC gives" in opening
+    assert "As of" in opening
+    assert "data/" not in page.locator("body").inner_text()
     assert "nan" not in page.locator("body").inner_text().lower().split()
     cut_off = "[...document.querySelectorAll('.table')].some(e => e.scrollWidth > e.clientWidth)"
     assert not page.evaluate(cut_off)
@@ -155,3 +163,70 @@ def test_the_logits_stage_does_not_import_confts():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "calibrant.conformal.sets.sample" in loaded
     assert "calibrant.conformal.sets.confts" not in loaded
+
+
+def finding_table(n_rows):
+    present = np.random.default_rng(0).random((n_rows, 3)) < (0.5, 0.4, 0.3)
+    return pd.DataFrame(present.astype(int), columns=NAMES)
+
+
+def test_the_flow_reports_each_finding(open_page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = finding_table(400)
+    noise = np.random.default_rng(1).random((400, 3))
+    table = table.join((0.3 * table + 0.7 * noise).add_prefix("prob_"))
+    patients = [f"SECRET{row // 2}" for row in range(400)]
+    rare = {"prob_<b>Rare": 0.01, "<b>Rare": 0, "patient_id": patients}
+    table.assign(**rare).to_csv("own.csv", index=False)
+    runs = {"own": {"data": "own.csv", "shifted": "own.csv"}}
+    params = settings(trials=3, class_conditional=True, runs=runs)
+    with pytest.warns(UserWarning, match="too few calibration rows"):
+        run_flow(params)
+    assert not any(b"SECRET" in content for content in contents(Path("data")).values())
+    page = open_page(Path("data/report/sets.html").resolve())
+    opening = page.locator(".summary").inner_text()
+    assert "The promise is at most 10% of each finding" in opening
+    assert "too rare to be ruled out in any row: <b>Rare" in opening
+    shown = page.locator("table").first.locator("td:first-child").all_inner_texts()
+    assert shown == [*NAMES, "<b>Rare"]
+    assert "nan" not in page.locator("body").inner_text().lower()
+
+
+def colour_table(n_images):
+    """Each finding brightens a colour channel."""
+    rng, table = np.random.default_rng(1), finding_table(n_images)
+    for number, row in enumerate(table.to_numpy()):
+        pixels = rng.integers(100, size=(8, 8, 3)) + 150 * row
+        Image.fromarray(pixels.astype(np.uint8)).save(f"{number}.png")
+    files = [f"{number}.png" for number in range(n_images)]
+    return table.assign(file=files)
+
+
+def test_a_classifier_is_trained_on_several_labels_and_used_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table = colour_table(160)
+    table.to_csv("labels.csv", index=False)
+    lists = ["|".join(np.array(NAMES)[row]) for row in table[NAMES].to_numpy(bool)]
+    table[["file"]].assign(label=lists).to_csv("lists.csv", index=False)
+    train = {"epochs": 8, "batch_size": 16, "shift": 0}
+    weights = "data/classifier/new/classifier.safetensors"
+    runs = {
+        "new": {"data": "labels.csv", "model": "small", "resize": {"side": 8}, "train": train},
+        "again": {"data": "lists.csv", "model": "small", "weights": weights},
+    }
+    run_flow(settings(trials=2, alpha=0.2, runs=runs))
+    new, again = (read_sample(Path("data/logits", name, "logits.npz")) for name in runs)
+    assert ((new.logits > 0) == new.labels).mean() > 0.95
+    assert (new.classes, again.classes) == (NAMES, sorted(NAMES))
+    np.testing.assert_allclose(again.logits[:, [0, 2, 1]], new.logits, atol=1e-4)
+    np.testing.assert_array_equal(again.labels[:, [0, 2, 1]], new.labels)
+
+
+def test_an_image_tables_other_columns_are_not_findings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    colour_table(5).assign(age=61).to_csv("labels.csv", index=False)
+    with pytest.raises(InputError, match=r"column 'age'.*the run's `classes`"):
+        read_examples(Path("labels.csv"))
+    assert read_examples(Path("labels.csv"), 0, NAMES)[1].labels.shape == (5, 3)
+    assert finding_outputs(NAMES, None, 3).tolist() == [0, 1, 2]
+    assert finding_outputs(NAMES, ["mass", "edema", "hernia", "effusion"], 4).tolist() == [3, 0, 2]

@@ -25,6 +25,7 @@ MAX_GAP = np.float32(1e6)
 TOP_GAP = np.finfo(np.float32).tiny
 
 _ZERO, _LOWEST_EXPONENT = np.float32(0), np.float32(-80)
+_FIFTEEN, _64_BITS = np.uint32(15), 2**64 - 1
 _BLOCK_VALUES, _BLOCK_ROWS, _MAX_THREADS = 2**20, 2**14, 4
 # Saved probabilities are often rounded, or cut to the likeliest classes.
 _LOOSE_SUM, _TIGHT_SUM = 0.2, 1e-5
@@ -53,7 +54,7 @@ def as_matrix(logits: Any, least_columns: int = 2) -> np.ndarray:
 def probability_total(matrix: np.ndarray) -> float | None:
     """1 if the rows are probabilities, 100 if they are percentages, and None if logits."""
     rows = _first_rows(matrix)
-    if not len(rows) or (rows < 0).any():
+    if not len(rows) or (rows[0] < 0).any() or (rows < 0).any():
         return None
     sums = rows.sum(axis=1, dtype=np.float64)
     if np.mean(abs(sums - 1) <= _LOOSE_SUM) >= 0.9 and not (rows > 1 + _TIGHT_SUM).any():
@@ -63,6 +64,8 @@ def probability_total(matrix: np.ndarray) -> float | None:
 
 def share_summing_to_one(matrix: np.ndarray) -> float:
     """The share of rows that could be probabilities. A row or two must fit closely to count."""
+    if len(matrix) == 1 and matrix.item(matrix.argmin()) < 0:
+        return 0.0
     rows = _first_rows(matrix)
     sums = rows[rows.min(axis=1) >= 0].sum(axis=1, dtype=np.float64)
     tolerance = _TIGHT_SUM if len(rows) <= 2 else 0.02
@@ -98,26 +101,26 @@ class Block:
         dtype = np.result_type(source.matrix.dtype, np.float32)
         self.values = np.ascontiguousarray(source.matrix[rows], dtype=dtype)
         self.index = np.arange(len(self.values))
-        logits = self.transform.logits(self.values)
-        self.top = logits.argmax(axis=1)  # NaN wins, so checking the top checks the row
-        highest = logits[self.index, self.top]
-        self._check(highest)
-        gaps = highest[:, None] - logits
-        # (rows, classes): how far each logit lies under the row's highest
-        self.gaps = gaps.clip(_ZERO, MAX_GAP, out=gaps).astype(np.float32, copy=False)
+        self._logits = self.transform.logits(self.values)
+        self.top = self._logits.argmax(axis=1)  # NaN wins, so checking the top checks the row
+        self._highest = self._logits[self.index, self.top]
+        self._check(self._highest)
+
+    @cached_property
+    def gaps(self) -> np.ndarray:
+        """(rows, classes): how far each logit lies under the row's highest."""
+        return _capped(self._highest[:, None] - self._logits)
+
+    @cached_property
+    def lags(self) -> np.ndarray:
+        """Minus the gaps, but with no cap, which saves two passes."""
+        return as_float32(self._logits - self._highest[:, None])
 
     @cached_property
     def draws(self) -> np.ndarray:
         """(rows,) uniform on (0, 1): a hash of the seed and the row's values, in any order."""
-        with np.errstate(over="ignore"):
-            bits = self.values.astype(np.float32, copy=False).view(np.uint32)
-        mixed = bits >> np.uint32(15)  # round numbers end in zeros, which squaring would double
-        mixed ^= bits
-        state = np.einsum("ij,ij->i", mixed, mixed).astype(np.uint64)
-        state += np.uint64((self.transform.seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
-        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64
-            state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
-        return ((state >> np.uint64(32)) + 0.5) / 2**32
+        bits = _scrambled_bits(self.values)
+        return _uniform(np.einsum("ij,ij->i", bits, bits).astype(np.uint64), self.transform.seed)
 
     @cached_property
     def chunks(self) -> np.ndarray:
@@ -147,7 +150,7 @@ class Block:
         return self.gaps < first_out[:, None]
 
     def true_gaps(self) -> np.ndarray:
-        return self.gaps[self.index, self.labels]
+        return _capped(self._highest - self._logits[self.index, self.labels])
 
     def ranks(self) -> np.ndarray:
         """(rows,) how many classes are at least as likely as the true one: 1 for a lone top."""
@@ -206,6 +209,50 @@ class Rows:
         gaps = self.gather(lambda block: np.where(block.gaps > 0, block.gaps, MAX_GAP).min(axis=1))
         gaps = gaps[gaps < MAX_GAP]
         return float(np.median(gaps)) if len(gaps) else 1.0
+
+
+def _capped(gaps: np.ndarray) -> np.ndarray:
+    return gaps.clip(_ZERO, MAX_GAP, out=gaps).astype(np.float32, copy=False)
+
+
+def as_float32(values: np.ndarray) -> np.ndarray:
+    if values.dtype.char == "f":
+        return values
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32)
+
+
+def log_norms(lags: np.ndarray, temperature: float) -> np.ndarray:
+    """(rows,) the log of the sum of `softmax_weights`, times the temperature."""
+    if temperature == 1:
+        exponents = lags.clip(_LOWEST_EXPONENT, _ZERO)
+    else:
+        lowest = np.float32(-min(float(MAX_GAP), -float(_LOWEST_EXPONENT) * temperature))
+        exponents = lags.clip(lowest, _ZERO)
+        exponents *= np.float32(1 / temperature)
+    logs: np.ndarray = np.log(np.einsum("ij->i", np.exp(exponents, out=exponents)))
+    return logs if temperature == 1 else logs * np.float32(temperature)
+
+
+def row_draw(row: np.ndarray, seed: int) -> float:
+    """`Block.draws`, for (1, classes) values."""
+    bits = _scrambled_bits(row)[0]
+    return float(_uniform(int(bits.dot(bits)), seed))
+
+
+def _scrambled_bits(values: np.ndarray) -> np.ndarray:
+    bits = as_float32(values).view(np.uint32)
+    mixed = bits >> _FIFTEEN  # round numbers end in zeros, which squaring would double
+    mixed ^= bits
+    return mixed
+
+
+def _uniform(state: Any, seed: int) -> Any:
+    """SplitMix64, of an array of uint64 or of one Python integer."""
+    state = (state + (seed + 1) * 0x9E3779B97F4A7C15 % 2**64) & _64_BITS
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        state = (state ^ (state >> shift)) * factor & _64_BITS
+    return ((state >> 32) + 0.5) / 2**32
 
 
 def softmax_weights(gaps: np.ndarray, temperature: float) -> np.ndarray:

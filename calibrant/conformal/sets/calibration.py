@@ -10,6 +10,7 @@ import numpy as np
 from calibrant.conformal.inputs import rows_by_code
 from calibrant.conformal.patients import earlier_studies, patient_weight, study_limit
 from calibrant.conformal.sets.blocks import Block, Rows, Transform
+from calibrant.conformal.sets.one_row import one_set
 from calibrant.conformal.sets.scores import Score
 from calibrant.errors import InputError
 
@@ -119,6 +120,8 @@ class Rule:
     threshold: float | np.ndarray  # one for all classes, or (classes,)
 
     def sets(self, matrix: np.ndarray) -> np.ndarray:
+        if len(matrix) == 1 and (quick := self._one_set(matrix)) is not None:
+            return quick
         sets = np.empty(matrix.shape, dtype=bool)
 
         def fill(block: Block) -> None:
@@ -130,6 +133,13 @@ class Rule:
 
         Rows(matrix, self.transform).map(fill)
         return sets
+
+    def _one_set(self, row: np.ndarray) -> np.ndarray | None:
+        transform = self.transform
+        plain = transform.total is None and transform.weights is None and row.dtype.char in "fd"
+        if plain and isinstance(self.threshold, float):
+            return one_set(row, self.score, self.threshold, transform.seed)
+        return None
 
     def to_json(self) -> dict[str, Any]:
         transform = {

@@ -240,13 +240,13 @@ class PredictionSets(Estimator):
                     f"{name} is {value!r}, which needs one label a row. Leave it at its default "
                     "for several."
                 )
-        within_unit = multilabel.share_within_unit(matrix)
+        multilabel.check_scores(matrix)
         if not self.class_conditional:
             multilabel.check_enough_findings(present, groups, self.alpha)
         most, parts = calibration.first_and_all(matrix, present, groups)
         options = self.alpha, self.class_conditional, self.pool_rare_classes
         least, few = zip(*(multilabel.thresholds(*part, *options) for part in parts), strict=True)
-        return MultilabelRule(np.min(least, axis=0), within_unit), {
+        return MultilabelRule(np.min(least, axis=0), multilabel.share_within_unit(matrix)), {
             "rows": [0, len(matrix)],
             "rare_classes": np.flatnonzero(np.any(few, axis=0)).tolist(),
             "most_studies": most,

@@ -14,9 +14,15 @@ from calibrant.conformal.sets.blocks import (
     probability_total,
     softmax_weights,
 )
-from calibrant.conformal.sets.calibration import threshold, threshold_rank
+from calibrant.conformal.sets.calibration import Rule, threshold, threshold_rank
 from calibrant.conformal.sets.estimator import PredictionSets
-from calibrant.conformal.sets.metrics import RANK_STRATA, calibration_error, measure, set_sizes
+from calibrant.conformal.sets.metrics import (
+    RANK_STRATA,
+    calibration_error,
+    measure,
+    measure_largest,
+    set_sizes,
+)
 from calibrant.conformal.sets.sample import Sample
 from calibrant.conformal.sets.scores import PENALTIES
 from calibrant.conformal.sets.tuning import tuning_rows
@@ -24,6 +30,7 @@ from calibrant.conformal.sets.tuning import tuning_rows
 Record = dict[str, Any]
 
 BASELINE, CONFTS, CHOSEN = "baseline", "ConfTS", "as set in params"
+IN_USE, UNTUNED = "in use", "untuned"
 PAPER_ALPHAS = (0.1, 0.05)
 TEMPERATURES = (0.001, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.7, 1, 1.3, 2, 4)
 _GAP_TEMPERATURES = np.geomspace(0.01, 10, 25)
@@ -84,7 +91,8 @@ def run_trial(
         return []
     settings: dict[str, Any] = chosen.get_params() | {"random_state": trial.seed}
     chosen = trial.fit(**settings)
-    records = [trial.record("chosen", CHOSEN, chosen)]
+    untuned = trial.fit(**settings | {"score": "lac", "scaling": None})
+    records = [trial.record("chosen", CHOSEN, chosen), *_hard_cases(trial, chosen, untuned)]
     paper = []
     for method, fitted in _with_and_without_confts(trial, (*PENALTIES, "auto")):
         records.append(trial.record("confts", method, fitted))
@@ -99,6 +107,15 @@ def run_trial(
         for method, fitted in _with_and_without_confts(trial, _PAPER_SCORES):
             records.append(trial.record("shift", method, fitted))
     return [record | {"trial": number} for record in records]
+
+
+def _hard_cases(trial: Trial, chosen: PredictionSets, untuned: PredictionSets) -> Iterator[Record]:
+    """What tuning costs the rows and classes that are covered least. No row is limited here."""
+    test = trial.test
+    doubt = trial.rows(test).gather(lambda block: softmax_weights(block.gaps, 1).sum(axis=1))
+    for method, fitted in ((IN_USE, chosen), (UNTUNED, untuned)):
+        largest = measure_largest(fitted.predict(test.logits), test.labels, doubt)
+        yield trial.record("hard cases", method, fitted, **largest)
 
 
 def _with_and_without_confts(
@@ -124,6 +141,7 @@ def _confidence(fitted: PredictionSets, test: Sample) -> dict[str, float]:
         norm = softmax_weights(block.gaps, fitted.temperature_).sum(axis=1)
         return np.stack([1 / norm, block.top == block.labels])
 
+    assert isinstance(fitted.rule_, Rule)
     rows = Rows(test.logits, fitted.rule_.transform, test.labels)
     confidences, correct = rows.gather(top).astype(float)
     return {"accuracy": correct.mean(), "ece": calibration_error(confidences, correct)}

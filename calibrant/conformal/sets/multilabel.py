@@ -121,11 +121,15 @@ def check_enough_findings(present: np.ndarray, groups: np.ndarray | None, alpha:
         )
 
 
+def check_scores(matrix: np.ndarray) -> None:
+    if matrix.size and np.isnan(matrix.min()):
+        raise RowError(int(np.isnan(matrix).any(axis=1).argmax()), "has a NaN.")
+
+
 def share_within_unit(matrix: np.ndarray) -> float:
     """The share of rows that could be probabilities."""
-    if np.isnan(lowest := matrix.min(axis=1)).any():
-        raise RowError(int(np.isnan(lowest).argmax()), "has a NaN.")
-    return float(np.mean((lowest >= 0) & (matrix.max(axis=1) <= 1)))
+    outside = (matrix < 0) | (matrix > 1)
+    return float(1 - outside.any(axis=1).mean()) if outside.any() else 1.0
 
 
 @dataclass(frozen=True)
@@ -151,9 +155,8 @@ class MultilabelRule:
         return cls(np.array(content["least_scores"], np.float64), float(content["within_unit"]))
 
     def _check(self, matrix: np.ndarray) -> None:
-        if np.isnan(lowest := matrix.min()):
-            raise RowError(int(np.isnan(matrix).any(axis=1).argmax()), "has a NaN.")
-        if lowest >= 0 and matrix.max() <= 1:
+        check_scores(matrix)
+        if matrix.min() >= 0 and matrix.max() <= 1:
             # A few rows of logits can lie between 0 and 1 by chance; calibration tells how often.
             if max(self.within_unit, 0.01) ** len(matrix) < 1e-7:
                 raise InputError(

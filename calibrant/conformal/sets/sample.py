@@ -11,9 +11,13 @@ from calibrant.errors import InputError
 @dataclass(frozen=True)
 class Sample:
     logits: np.ndarray
-    labels: np.ndarray  # columns, from 0
+    labels: np.ndarray  # (rows,) columns from 0; or (rows, classes) bool, for several labels a row
     groups: np.ndarray | None = None  # codes, from 0
     classes: list[str] | None = None
+
+    @property
+    def multilabel(self) -> bool:
+        return self.labels.ndim == 2
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -33,7 +37,9 @@ class Sample:
 
     def for_fit(self) -> tuple[Any, ...]:
         """`PredictionSets.fit`'s arguments. Labels go by name, since a class may be called "1"."""
-        labels = self.labels if self.classes is None else np.array(self.classes)[self.labels]
+        labels = self.labels
+        if self.classes is not None and not self.multilabel:
+            labels = np.array(self.classes)[labels]
         return self.logits, labels, self.groups, self.classes
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibrant.conformal.sets.blocks import TOP_GAP, Block, softmax_weights
+from calibrant.conformal.sets.blocks import MAX_GAP, TOP_GAP, Block, log_norms, softmax_weights
 
 # What a rank costs. RAPS's is the ConfTS paper's, with k_reg = 1.
 PENALTIES = {"lac": 0.0, "aps": 0.0, "raps": 0.001, "saps": 0.2}
@@ -47,28 +47,39 @@ class LacScores:
     """1 - p (Sadinle et al., 2019), as -T log p. It needs no sorting."""
 
     def __init__(self, score: Score, block: Block) -> None:
-        self.block, temperature = block, score.temperature
-        norm = np.einsum("ij->i", softmax_weights(block.gaps, temperature))
-        self.scores = block.gaps + (np.float32(temperature) * np.log(norm))[:, None]
-        if not score.allow_empty:
-            np.copyto(self.scores, -np.inf, where=block.gaps < TOP_GAP)
-            return
+        self.block, self.score = block, score
+        self.offsets = log_norms(block.lags, score.temperature)  # (rows,): the top class's score
+
+    def of_labels(self) -> np.ndarray:
+        block = self.block
+        if self.score.allow_empty:
+            return self.of_all()[block.index, block.labels].astype(np.float64)
+        gaps = block.true_gaps()
+        return np.where(gaps < TOP_GAP, -np.inf, gaps + self.offsets).astype(np.float64)
+
+    def sets(self, threshold: float) -> np.ndarray:
+        limit, lags = np.float32(threshold), self.block.lags
+        if self.score.allow_empty or limit >= MAX_GAP:
+            return self.of_all() <= limit
+        sets = self.offsets[:, None] - lags <= limit
+        if len(top_only := np.flatnonzero(self.offsets + TOP_GAP > limit)):
+            sets[top_only] |= lags[top_only] > -TOP_GAP
+        return sets
+
+    def of_all(self) -> np.ndarray:
+        block, temperature = self.block, self.score.temperature
+        scores: np.ndarray = block.gaps + self.offsets[:, None]
+        if not self.score.allow_empty:
+            np.copyto(scores, -np.inf, where=block.gaps < TOP_GAP)
+            return scores
         # A confident top class rounds to p = 1. Past one half, its log-odds keep the order.
         others = block.gaps.copy()
         others[block.index, block.top] = np.inf
         second = others.min(axis=1)
         rest = np.einsum("ij->i", softmax_weights(others - second[:, None], temperature))
         odds = np.float32(temperature) * np.log(rest) - second
-        self.scores[block.index[odds < 0], block.top[odds < 0]] = odds[odds < 0]
-
-    def of_labels(self) -> np.ndarray:
-        return self.scores[self.block.index, self.block.labels].astype(np.float64)
-
-    def sets(self, threshold: float) -> np.ndarray:
-        return self.scores <= np.float32(threshold)
-
-    def of_all(self) -> np.ndarray:
-        return self.scores
+        scores[block.index[odds < 0], block.top[odds < 0]] = odds[odds < 0]
+        return scores
 
 
 class Positions(NamedTuple):

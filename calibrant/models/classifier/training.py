@@ -53,6 +53,7 @@ def train(
 ) -> Classifier:
     """Give the classifier a new head for its `classes`, and train all of it.
 
+    `labels` is (n,) outputs, or (n, classes) bool, for which each output is a sigmoid's logit.
     A run that was stopped goes on from its checkpoint in `store`.
     """
     torch.manual_seed(schedule.seed)
@@ -79,6 +80,9 @@ def train(
         [(pixels, targets)] = part
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
             logits = classifier.forward(pixels.to(device))
+        if targets.ndim == 2:
+            present = targets.to(device, torch.float32)
+            return nn.functional.binary_cross_entropy_with_logits(logits.float(), present)
         return nn.functional.cross_entropy(logits.float(), targets.to(device))
 
     classifier.place(device)
