@@ -239,15 +239,6 @@ def test_the_guarantee_holds_for_readers_whatever_the_labeler_misses(runs):
     batch, stream, labeler = found[:, 0, 0], found[:, :-1, 1], found[:, -1]
     # A user who enlarges the sample twice, and keeps the threshold that passes most.
     broken = (stream.max(axis=1) > 0.2).mean()
-    print(
-        batch.mean(),
-        batch.std() / np.sqrt(runs),
-        (stream[:, 0] > 0.2).mean(),
-        broken,
-        (stream[:, 0] > 0).mean(),
-        labeler[:, 0].mean(),
-        (labeler[:, 1] > 0.2).mean(),
-    )
     assert 0.15 < batch.mean() < 0.2 + 2 * batch.std() / np.sqrt(runs)
     assert broken <= 0.1 + 2 * np.sqrt(0.09 / runs) and (stream[:, 0] > 0).mean() > 0.8
     assert labeler[:, 0].mean() > 0.3 and (labeler[:, 1] > 0.2).mean() > 0.9
