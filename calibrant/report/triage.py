@@ -73,7 +73,7 @@ def _save_page(decided: pd.DataFrame, release: Release, holds: list[str], path: 
         answer=[*holds, *filter(None, [release.caveat()]), *_answer(decided, release)],
         alarm=bool(holds or release.caveat()),
         date=decided["decided_at"].iloc[0][:16].replace("T", " ") + " UTC",
-        blind_spots=blind_spots(release.annotator, release.settings.undetected),
+        blind_spots=_unseen(release),
         by_batch=decided["p_value"].notna().any(),
         reasons=Counter(decided.loc[~decided["passed"], "reason"]).most_common(),
         studies=(_card(row, release) for row in rows),
@@ -88,6 +88,14 @@ def _answer(decided: pd.DataFrame, release: Release) -> list[str]:
     if passed < total:
         said.append("To read them and record verdicts, run `calibrant review`.")
     return [release.worded(sentence) for sentence in said]
+
+
+def _unseen(release: Release) -> str:
+    said = blind_spots(release.annotator, release.settings.undetected)
+    if not release.settings.has_verdicts:
+        return said
+    people = "What passes rests on people's verdicts, and so misses what they overlook."
+    return f"{people} Findings are the labeler's. {said}" if release.annotator.columns else people
 
 
 def _card(study: dict[Any, Any], release: Release) -> dict[str, Any]:
