@@ -25,13 +25,13 @@ def run(params: Params, name: str) -> None:
     sets, share = PredictionSets.load(f"data/calibrate/{name}.json"), params.sets.calibration_share
 
     _, test = sample.split(share, params.seed)
-    tested: dict[str, Any]
     if sample.multilabel:
-        tested = measure_findings(limited_sets(sets, test), test.labels)
+        measures = measure_findings(limited_sets(sets, test), test.labels)
     else:
-        tested = measure(limited_sets(sets, test), test.labels, sets.alpha)
-        tested["accuracy"] = (test.logits.argmax(axis=1) == test.labels).mean()
-    tested |= {
+        measures = measure(limited_sets(sets, test), test.labels, sets.alpha)
+        measures["accuracy"] = (test.logits.argmax(axis=1) == test.labels).mean()
+    tested: dict[str, Any] = {
+        **measures,
         "score": sets.score_,
         "temperature": sets.temperature_,
         "classes": sets.n_features_in_,

@@ -120,7 +120,8 @@ def _read_labels(
         return finding_columns.read_lists(table, column, findings, listed), findings
     columns = list(table.columns)
     marked = list(finding_columns.marked_findings(columns).values())
-    if not (findings := findings or marked or spare_columns(columns)):
+    findings = findings or marked or spare_columns(columns)
+    if not findings:
         require_column(table, *LABEL_COLUMNS)
     own = finding_columns.label_columns(table, columns, findings)
     remedy = ". Name one column `label`, or list the findings' columns in the run's `classes`"

@@ -1,6 +1,7 @@
 """Several labels a row, in the library. All data here is generated, but for the NIH test."""
 
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -174,3 +175,10 @@ def test_on_chexnet_the_miss_rate_holds_with_sets_near_a_plain_quantiles(shared)
     missed, ratio = np.mean(results, axis=0)
     assert missed <= 0.1
     assert ratio <= 1.05
+
+
+def test_the_manuals_example_runs():
+    page = (Path(__file__).parents[2] / "docs/sets.md").read_text()
+    example, names = page.split("## Several labels a row")[1].split("```")[1], {}
+    exec(example.removeprefix("python"), names)
+    assert names["findings"].predict(names["scores"][900:]).shape == (100, 3)

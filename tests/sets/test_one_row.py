@@ -21,7 +21,7 @@ VARIANTS = {
 def test_a_row_alone_gets_the_set_that_it_gets_in_a_batch(generate, variant, score, n_classes):
     logits, labels = generate(120, n_classes)
     logits = VARIANTS[variant](logits)
-    for temperature in (0.01, 1, 3, 1e5):
+    for temperature in (1e-4, 0.01, 1, 3, 1e5):
         for alpha, empty in ((0.02, False), (0.3, False), (0.6, True), (0.8, False)):
             fitted = PredictionSets(alpha, score, temperature=temperature, allow_empty=empty)
             # The calibration rows themselves, since one of them lies exactly on the threshold.

@@ -35,9 +35,12 @@ def threshold_rank(
 
     The 1 stands for the new row. Where rows repeat by patient, the new row brings its patient's
     other rows along, so it weighs the size-weighted mean number of rows per patient. For patients
-    of equal size that is hierarchical conformal prediction (arXiv 2306.06342).
+    of equal size that is hierarchical conformal prediction (arXiv 2306.06342). A row that
+    may bring several labels weighs at least `least_weight`.
     """
-    weight = least_weight if groups is None else max(least_weight, patient_weight(groups))
+    weight = Fraction(least_weight)
+    if groups is not None:
+        weight = max(weight, patient_weight(groups))
     return math.ceil((n + weight) * (1 - exact(alpha)))
 
 

@@ -19,7 +19,7 @@ from calibrant.conformal.sets import classes as naming
 from calibrant.conformal.sets.blocks import Rows, Transform
 from calibrant.conformal.sets.calibration import Rule
 from calibrant.conformal.sets.multilabel import MultilabelRule
-from calibrant.conformal.sets.reasons import multilabel_reason, reason
+from calibrant.conformal.sets.reasons import MULTILABEL_REASON, reason
 from calibrant.conformal.sets.scores import PENALTIES, TEMPERATURE_LIMITS, Score
 from calibrant.conformal.sets.tuning import SCALINGS, spare_share, tune, tuning_rows
 from calibrant.errors import InputError
@@ -333,7 +333,7 @@ class PredictionSets(Estimator):
             self.reason_ = reason(record["params"], rule.score, self.n_tuning_)
         else:
             self.score_, self.temperature_ = "lac", 1.0
-            self.reason_ = multilabel_reason(record["params"])
+            self.reason_ = MULTILABEL_REASON
         self.classes_, self.n_features_in_ = np.array(record["classes"]), len(record["classes"])
         self.rare_classes_ = self.classes_[record["rare_classes"]]
         return self

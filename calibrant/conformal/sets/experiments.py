@@ -91,7 +91,8 @@ def run_trial(
         return []
     settings: dict[str, Any] = chosen.get_params() | {"random_state": trial.seed}
     chosen = trial.fit(**settings)
-    untuned = trial.fit(**settings | {"score": "lac", "scaling": None})
+    settings |= {"score": "lac", "scaling": None}
+    untuned = trial.fit(**settings)
     records = [trial.record("chosen", CHOSEN, chosen), *_hard_cases(trial, chosen, untuned)]
     paper = []
     for method, fitted in _with_and_without_confts(trial, (*PENALTIES, "auto")):

@@ -12,7 +12,7 @@ from calibrant.conformal.sets.sample import Sample
 from calibrant.errors import InputError
 
 # By `class_conditional`.
-METHODS = {False: "one threshold", True: "a threshold for each finding"}
+METHODS = {False: "a shared threshold", True: "a threshold for each finding"}
 
 
 def run_trial(

@@ -4,6 +4,11 @@ from typing import Any
 
 from calibrant.conformal.sets.scores import Score
 
+MULTILABEL_REASON = (
+    "A row may have several labels, so each class is judged by its own score alone. No temperature "
+    "changes that, so nothing was tuned."
+)
+
 
 def reason(params: dict[str, Any], score: Score, n_tuning: int) -> str:
     """It follows from what every format saves, so that loaded sets can say it too."""
@@ -22,11 +27,3 @@ def reason(params: dict[str, Any], score: Score, n_tuning: int) -> str:
         return "This score and temperature did best on the tuning rows."
     chosen = "This score did best on the tuning rows" if auto else "The score was given"
     return f"{chosen}, with {f'{scaling} scaling as asked' if scaling else 'no scaling'}."
-
-
-def multilabel_reason(params: dict[str, Any]) -> str:
-    rule = "its own threshold" if params["class_conditional"] else "one threshold for all classes"
-    return (
-        f"A row may have several labels, so each class's score is held to {rule}. No temperature "
-        "changes that, so nothing was tuned."
-    )
