@@ -15,7 +15,7 @@ from calibrant.io.artifacts import open_parquet, read_json, write_json
 from calibrant.io.atomic import publish, staging
 from calibrant.io.hashes import hash_file
 
-TRIAGE, AUDIT, LIFT, SAMPLE = "triage", "audit", "lift", "sample"
+TRIAGE, AUDIT, LIFT, RESIZE = "triage", "audit", "lift", "resize"
 RECORD, HASHES = "batch.json", "hashes.json"
 DECISIONS, INPUTS, OUTCOMES = "decisions.parquet", "inputs.parquet", "outcomes.parquet"
 TABLE, PAGE = "decisions.csv", "decisions.html"

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from calibrant.io.lots import lots
-from calibrant.live.ledger import SAMPLE, Ledger
+from calibrant.live.ledger import RESIZE, Ledger
 from calibrant.review import AUDIT, verdicts
 
 SHARE = 0.1  # of the drafts, unless the ledger records another
@@ -16,7 +16,7 @@ LEAST = 50  # drafts of each release, so that a new one can be checked at once
 
 
 def share_of(ledger: Ledger) -> float:
-    return ledger.latest_record(SAMPLE).get("share", SHARE)
+    return ledger.latest_record(RESIZE).get("share", SHARE)
 
 
 def with_lots(drafts: pd.DataFrame) -> pd.DataFrame:

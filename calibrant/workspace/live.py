@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from calibrant.errors import InputError
-from calibrant.live.ledger import AUDIT, DECISIONS, LIFT, SAMPLE
+from calibrant.live.ledger import AUDIT, DECISIONS, LIFT, RESIZE
 from calibrant.workspace import ledger
 from calibrant.workspace.ledger import LEDGER, suspension
 from calibrant.workspace.versions import DATA, STORE, Versions, live_release
@@ -137,7 +137,7 @@ def resize_sample(share: float) -> None:
     """From now on, readers are dealt this share of the drafts that had the score to pass."""
     if not 0 < share <= 1:
         raise InputError("--sample is a share of the drafts, above 0 and at most 1, such as 0.25.")
-    with open_ledger(Versions()), LEDGER.adding(SAMPLE) as folder:
+    with open_ledger(Versions()), LEDGER.adding(RESIZE) as folder:
         LEDGER.write_record(folder, {}, share=share)
 
 
