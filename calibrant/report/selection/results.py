@@ -224,10 +224,11 @@ class Results:
         result = self.metrics["select"]
         if not result["candidates"]:
             return []
+        by = f" by {self.rule}" * self.sampled
         sentences = [
-            f"If every draft passed, {result['error_if_all_passed']:.0%} would be misaligned.",
+            f"If every draft passed, {result['error_if_all_passed']:.0%} would be misaligned{by}.",
             f"The certified threshold, by which a release decides, passes "
-            f"{_passed(result['certified'])}.",
+            f"{_passed(result['certified'])}{by if result['certified']['passed'] else ''}.",
         ]
         if self.has_baseline:
             sentences.append(
