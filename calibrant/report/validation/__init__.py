@@ -20,7 +20,7 @@ def validation_page(results: Results, day: datetime.date) -> Page:
     page.opening(answer, day.isoformat(), unseen, results.contradicts or bool(release.caveat()))
     description.promise(page, release, facts)
     results.show(page)
-    description.data(page, release, facts, overall and (overall.studies, results.patients))
+    description.data(page, release, facts, (overall.studies, results.patients) if overall else None)
     description.models(page, release, facts)
     description.assumptions(page, release, facts)
     return page

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
-import numpy as np
 import pandas as pd
 
 from calibrant.conditions import reported
@@ -211,7 +210,7 @@ def _by_finding(
     conditions, absent = [], []
     blind = [] if facts.references_by_people else facts.undetected
     for name, has in zip(annotator.columns[:-1], reported(references).T, strict=False):
-        told = [] if name in blind else disclosure.by(pd.Series(np.where(has, name, None)))
+        told = [] if name in blind else disclosure.by(pd.Series(name, tested.index).where(has))
         if named := [result for result in told if result.name]:
             conditions += named
         else:
