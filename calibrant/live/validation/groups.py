@@ -34,7 +34,7 @@ _REFUSED = {
     "free text": r"^(report|findings|impression|text|question|comments?|notes?)$",
 }
 _PATH = r"(?i)^(?:[/~\\]|\.\.?/|[a-z]:[/\\])|://|\.(?:png|jpe?g|dcm|dicom|tiff?|txt|csv|pdf|gz)$"
-_NUMBER = r"[+-]?\d[\d.,]*"
+_NUMBER = r"[+-]?[0-9][0-9.,]*(?:[eE][+-]?[0-9]+)?"
 _DATE = (
     r"\d{4}[-/.]\d\d?[-/.]\d|(?:19|20)\d\d[01]\d[0-3]\d$|[A-Za-z]{3,9} \d\d?, \d{4}"
     r"|\d\d?[-/.] ?\d\d?[-/.] ?\d\d|\d\d?[- ][A-Za-z]{3,9}[- ]\d\d"
