@@ -11,6 +11,7 @@ from calibrant import telemetry
 from calibrant.errors import describe, is_debugging, is_transient
 from calibrant.progress import log
 from calibrant.tasks import identity
+from calibrant.tasks.device import announce_device
 from calibrant.tasks.graph import read_stages
 from calibrant.tasks.guard import die_with_parents, refuse_old_graph, steady_inputs
 from calibrant.tasks.kept import take_kept
@@ -42,6 +43,8 @@ def _run(name: str) -> None:
     stage = read_stages(params)[name]
     with steady_inputs(stage, params):
         if not take_kept(stage, params):
+            if identity.runs_network(params, stage):
+                announce_device(stage, params)
             import_module(f"calibrant.tasks.{stage.task}").run(params, *filter(None, [stage.key]))
 
 

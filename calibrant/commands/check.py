@@ -1,8 +1,10 @@
 """`calibrant check`."""
 
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from calibrant.errors import InputError
 from calibrant.progress import log
 
 if TYPE_CHECKING:
@@ -38,6 +40,12 @@ def run(args: Namespace) -> int:
             takes = stage.reasons and stage.name in kept
             note = "; it takes its kept model if that still fits" if takes else ""
             print(f"  {stage.name:<22}{_prospect(stage)}{note}")
+    due = [stage.name for stages in plan.flows.values() for stage in stages if stage.reasons]
+    if any(map(plan.runs_network, due)):
+        from calibrant.models.runtime import announce
+
+        with suppress(InputError):  # which is among the plan's problems
+            announce("This machine", changed.compute.device, changed.compute.precision)
     plan.report()
     if any(plan.problems.values()) or plan.out_of_reach:
         return 1

@@ -5,14 +5,29 @@ import os
 import torch
 
 from calibrant.errors import InputError
+from calibrant.models import gpu
+from calibrant.progress import log
 
 
 def pick_device(setting: str = "auto") -> torch.device:
     if setting == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if setting.startswith("cuda") and not torch.cuda.is_available():
-        raise InputError("The device is set to cuda, but torch finds no GPU on this machine.")
+        return torch.device("cuda" if gpu.is_usable() else "cpu")
+    if setting.startswith("cuda") and not gpu.is_usable():
+        cause = gpu.fault() or "torch finds no GPU on this machine"
+        raise InputError(f"The device is set to cuda, but {cause}.")
     return torch.device(setting)
+
+
+def announce(who: str, device: str, precision: str) -> None:
+    """Say where the networks run, and why not on a GPU that is there."""
+    chosen = pick_device(device)
+    dtype = str(pick_dtype(chosen, precision)).removeprefix("torch.")
+    if chosen.type == "cuda":
+        log.info("%s uses the GPU (%s), in %s.", who, torch.cuda.get_device_name(chosen), dtype)
+    elif device == "auto" and (cause := gpu.fault()):
+        log.warning("%s uses the CPU, in %s: %s.", who, dtype, cause)
+    else:
+        log.info("%s uses the CPU, in %s.", who, dtype)
 
 
 def pick_dtype(device: torch.device, setting: str = "auto") -> torch.dtype:
