@@ -26,7 +26,9 @@ from PIL import Image
 from playwright.sync_api import Page, sync_playwright
 
 from calibrant import read_cohort
-from calibrant.review import AUDIT, CALIBRATION, Case, verdicts
+from calibrant.live import verdicts
+from calibrant.live.verdicts import AUDIT, CALIBRATION
+from calibrant.review import Case
 from calibrant.review.desk import Desk
 from calibrant.review.guard import Guard
 from calibrant.review.server import create_app

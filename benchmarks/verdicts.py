@@ -20,7 +20,9 @@ from calibrant.conditions import CONDITIONS
 from calibrant.criteria import Texts
 from calibrant.criteria.findings import Findings
 from calibrant.io.artifacts import read_json, read_parquet, write_parquet
-from calibrant.review import CALIBRATION, calibration, verdicts
+from calibrant.live import verdicts
+from calibrant.live.verdicts import CALIBRATION
+from calibrant.review import calibration
 from calibrant.tasks import outputs
 from calibrant.tasks.generate import INGESTED, encode
 from calibrant.tasks.settings import Params

@@ -10,8 +10,10 @@ from calibrant.criteria import NO_REFERENCES, Texts
 from calibrant.criteria.verdicts import NO_VERDICTS
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet, write_json, write_metrics, write_parquet
+from calibrant.live import verdicts
 from calibrant.live.ledger import Ledger
-from calibrant.review import CALIBRATION, calibration, verdicts
+from calibrant.live.verdicts import CALIBRATION
+from calibrant.review import calibration
 from calibrant.tasks import ledger, outputs
 from calibrant.tasks.settings import Params
 

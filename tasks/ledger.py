@@ -42,8 +42,10 @@ def require() -> None:
 
 def fingerprint() -> str:
     """No other job's verdicts change it, and no batch of triage."""
+    from calibrant.live import verdicts
     from calibrant.live.ledger import Ledger
-    from calibrant.review import CALIBRATION, calibration, verdicts
+    from calibrant.live.verdicts import CALIBRATION
+    from calibrant.review import calibration
 
     if not is_here():
         return "missing"

@@ -34,7 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from calibrant.review import verdicts
+    from calibrant.live import verdicts
     from calibrant.review.desk import Desk
     from calibrant.review.guard import Guard
     from calibrant.review.server import create_app

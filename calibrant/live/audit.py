@@ -11,12 +11,11 @@ from calibrant.conformal.selection.monitor import error_interval
 from calibrant.conformal.selection.promise import State
 from calibrant.errors import InputError
 from calibrant.io.artifacts import write_parquet
-from calibrant.live import ledger, promises, sample, sources
+from calibrant.live import ledger, promises, sample, sources, verdicts
 from calibrant.live.index import Index
 from calibrant.live.intake.inbox import Inbox
 from calibrant.live.intake.reports import Reports
 from calibrant.live.release import ALL, Machine, Release
-from calibrant.review import verdicts
 
 _KEPT = ["study_id", "report", "verdict", "digests", "aligned"]
 

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from calibrant.io.lots import lots
+from calibrant.live import verdicts
 from calibrant.live.ledger import RESIZE, Ledger
-from calibrant.review import AUDIT, verdicts
+from calibrant.live.verdicts import AUDIT
 
 SHARE = 0.1  # of the drafts, unless the ledger records another
 LEAST = 50  # drafts of each release, so that a new one can be checked at once

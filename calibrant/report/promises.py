@@ -4,7 +4,7 @@ from calibrant.conformal.selection.promise import CONFIRMING_LEVEL, State
 from calibrant.live import promises
 from calibrant.live.ledger import AUDIT, Ledger
 from calibrant.live.promises import READERS, Promise, Row, percent
-from calibrant.review.verdicts import REVIEW
+from calibrant.live.verdicts import REVIEW
 from calibrant.wording import for_answers
 
 _RECALIBRATE = "recalibrate (`calibrant release --recalibrate SINCE --promote`)"

@@ -7,9 +7,6 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     import pandas as pd
 
-# Only the first two are random samples. A reader chooses the studies of the last.
-CALIBRATION, AUDIT, PICKED = "calibration", "audit", "picked"
-
 
 @dataclass(frozen=True)
 class Case:

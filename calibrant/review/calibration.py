@@ -17,8 +17,9 @@ from calibrant.conformal.selection.monitor import error_interval
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_json, read_parquet, write_parquet
 from calibrant.io.lots import lots
+from calibrant.live import verdicts
 from calibrant.live.ledger import RECORD, Ledger
-from calibrant.review import CALIBRATION, verdicts
+from calibrant.live.verdicts import CALIBRATION
 
 SAMPLE, FILE = "sample", "studies.parquet"
 SIZE = 300

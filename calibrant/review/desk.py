@@ -8,9 +8,9 @@ from typing import NamedTuple
 import pandas as pd
 
 from calibrant.errors import InputError
-from calibrant.review import PICKED, Case, Pile
+from calibrant.live.verdicts import DEALT, PICKED, digest
+from calibrant.review import Case, Pile
 from calibrant.review.journal import Journal, open_journal
-from calibrant.review.verdicts import DEALT, digest
 
 
 class Deal(NamedTuple):

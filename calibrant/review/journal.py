@@ -17,7 +17,7 @@ import pandas as pd
 
 from calibrant.errors import InputError
 from calibrant.io.formats import FORMATS, check_format
-from calibrant.review.verdicts import COLUMNS
+from calibrant.live.verdicts import COLUMNS
 
 LEASE_SECONDS = 300  # after which a study whose page has fallen silent is dealt again
 _PATIENCE = 30  # seconds

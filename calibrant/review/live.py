@@ -19,9 +19,9 @@ from calibrant.io.artifacts import read_batches, read_parquet
 from calibrant.io.fingerprint import digest_file
 from calibrant.live import sample
 from calibrant.live.ledger import DECISIONS, INPUTS, TRIAGE, Ledger
+from calibrant.live.verdicts import AUDIT, PICKED, outcomes
 from calibrant.prompts import FIELD
-from calibrant.review import AUDIT, PICKED, Case
-from calibrant.review.verdicts import outcomes
+from calibrant.review import Case
 
 _LISTED = ["study_id", "given_id", "accession", "patient", "release", "day", "passed", "cleared"]
 _ROWS_AT_ONCE = 64  # each with its picture

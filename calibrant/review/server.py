@@ -13,12 +13,12 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, StringConstraints
 
 from calibrant.errors import InputError
-from calibrant.review import PICKED, Case
+from calibrant.live.verdicts import PICKED, digest
+from calibrant.review import Case
 from calibrant.review.desk import Desk
 from calibrant.review.disputes import disputed, omitted
 from calibrant.review.film import film_of
 from calibrant.review.guard import API, LOG_IN, Guard, refusal
-from calibrant.review.verdicts import digest
 
 _PAGE = Path(__file__).with_name("page")
 _FOUND = 200  # studies that a search lists

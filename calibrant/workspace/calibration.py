@@ -12,9 +12,11 @@ from calibrant.cohorts.store import stream_images
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet
 from calibrant.io.atomic import write_whole
+from calibrant.live import verdicts
+from calibrant.live.verdicts import CALIBRATION
 from calibrant.progress import log
 from calibrant.prompts import FIELD
-from calibrant.review import CALIBRATION, Case, Pile, calibration, verdicts
+from calibrant.review import Case, Pile, calibration
 from calibrant.review.calibration import Sample
 from calibrant.tasks import outputs
 from calibrant.tasks.ledger import SAMPLED, SAMPLED_NOTE

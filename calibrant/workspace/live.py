@@ -144,7 +144,8 @@ def resize_sample(share: float) -> None:
 def export_verdicts(out: Path) -> int:
     """Write each reader's last word on each live study, with any correction, and count them."""
     from calibrant.io.tables.write import write_table
-    from calibrant.review import CALIBRATION, verdicts
+    from calibrant.live import verdicts
+    from calibrant.live.verdicts import CALIBRATION
     from calibrant.workspace import releases
 
     versions = Versions()

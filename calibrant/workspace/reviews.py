@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from filelock import Timeout
 
-from calibrant.review import verdicts
+from calibrant.live import verdicts
 from calibrant.review.journal import open_journal
 from calibrant.workspace import ledger, root
 from calibrant.workspace.ledger import LEDGER

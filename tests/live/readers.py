@@ -4,7 +4,7 @@ import uuid
 
 import pandas as pd
 
-from calibrant.review import verdicts
+from calibrant.live import verdicts
 
 
 def simulated(cases, job, verdict, correction=""):

@@ -1,7 +1,7 @@
 import pandas as pd
 
-from calibrant.live import sample
-from calibrant.review import AUDIT, PICKED, verdicts
+from calibrant.live import sample, verdicts
+from calibrant.live.verdicts import AUDIT, PICKED
 from calibrant.workspace import live
 from calibrant.workspace.piles import live_piles
 from calibrant.workspace.versions import Versions

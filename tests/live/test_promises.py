@@ -11,12 +11,11 @@ from calibrant.conformal.selection.monitor import upper_bound
 from calibrant.conformal.selection.promise import State, overall, weigh
 from calibrant.errors import InputError
 from calibrant.io.tables.read import read_table
-from calibrant.live import sample
+from calibrant.live import sample, verdicts
 from calibrant.live.recalibrate import _judge
 from calibrant.live.release import Release
+from calibrant.live.verdicts import ALIGNED, AUDIT, DEALT, MISALIGNED, PICKED, SKIPPED
 from calibrant.report.promises import advice, grounds, status_lines
-from calibrant.review import AUDIT, PICKED, verdicts
-from calibrant.review.verdicts import ALIGNED, DEALT, MISALIGNED, SKIPPED
 from calibrant.workspace import live, releases
 from calibrant.workspace.piles import live_piles
 from calibrant.workspace.versions import Versions, live_release, promoted_releases

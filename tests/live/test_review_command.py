@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from calibrant.review import AUDIT, CALIBRATION, PICKED, verdicts
+from calibrant.live import verdicts
+from calibrant.live.verdicts import AUDIT, CALIBRATION, PICKED
 from calibrant.workspace import history
 from calibrant.workspace.ledger import LEDGER
 

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 from calibrant.errors import InputError
-from calibrant.review import CALIBRATION, verdicts
+from calibrant.live import verdicts
+from calibrant.live.verdicts import CALIBRATION
 from calibrant.workspace import calibration, ledger
 from calibrant.workspace.versions import Versions
 

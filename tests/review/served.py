@@ -9,7 +9,9 @@ from pathlib import Path
 import pandas as pd
 import uvicorn
 
-from calibrant.review import CALIBRATION, PICKED, Case, verdicts
+from calibrant.live import verdicts
+from calibrant.live.verdicts import CALIBRATION, PICKED
+from calibrant.review import Case
 from calibrant.review.desk import Desk
 from calibrant.review.guard import Guard
 from calibrant.review.journal import open_journal

@@ -12,7 +12,9 @@ import httpx
 import pytest
 
 from calibrant.errors import InputError
-from calibrant.review import AUDIT, CALIBRATION, PICKED, journal, verdicts
+from calibrant.live import verdicts
+from calibrant.live.verdicts import AUDIT, CALIBRATION, PICKED
+from calibrant.review import journal
 from calibrant.review.serving import every
 
 from . import served

@@ -7,7 +7,9 @@ import pytest
 from PIL import Image
 
 from calibrant import conditions, read_cohort
-from calibrant.review import AUDIT, CALIBRATION, PICKED, Case, verdicts
+from calibrant.live import verdicts
+from calibrant.live.verdicts import AUDIT, CALIBRATION, PICKED
+from calibrant.review import Case
 
 from .served import SECRET, ListPile, desk_of, rows_of, serving
 

@@ -13,8 +13,10 @@ from calibrant.alignment.splits import Shares, assign
 from calibrant.conformal.patients import earlier_studies
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_json, read_parquet, write_parquet
+from calibrant.live import verdicts
 from calibrant.live.ledger import Ledger
-from calibrant.review import AUDIT, CALIBRATION, PICKED, calibration, verdicts
+from calibrant.live.verdicts import AUDIT, CALIBRATION, PICKED
+from calibrant.review import calibration
 from calibrant.tasks import ledger as stage_ledger
 
 DECIDING = ["judge", "fit", "select"]

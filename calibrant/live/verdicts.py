@@ -7,6 +7,8 @@ from calibrant.io.hashes import content_key
 from calibrant.live.ledger import Ledger
 
 REVIEW, FILE = "review", "verdicts.parquet"
+# The jobs. Only the first two are random samples. A reader chooses the studies of the last.
+CALIBRATION, AUDIT, PICKED = "calibration", "audit", "picked"
 # A study that was dealt, and then neither aligned nor misaligned, counts as skipped.
 DEALT, SKIPPED, ALIGNED, MISALIGNED = "dealt", "skipped", "aligned", "misaligned"
 # All text. `id` is unique, `draft` is the `digest` of what was shown, and `at` is ISO, in UTC.
