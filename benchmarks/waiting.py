@@ -31,7 +31,7 @@ class Checkout:
         (self.folder / workspace).mkdir(parents=True, exist_ok=True)
         start, before = time.perf_counter(), _cpu_of_children()
         done = subprocess.run(
-            [sys.executable, "-c", CALIBRANT, *map(str, arguments)],
+            [sys.executable, "-P", "-c", CALIBRANT, *map(str, arguments)],
             cwd=self.folder / workspace,
             env=os.environ | {"PYTHONPATH": str(self.source)},
             capture_output=True,

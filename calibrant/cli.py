@@ -12,6 +12,7 @@ from calibrant import telemetry
 from calibrant.errors import describe, is_debugging
 from calibrant.progress import log
 from calibrant.proxy import bypass_for_loopback
+from calibrant.startup import collect_garbage_rarely
 
 COMMANDS = {
     "init": "create a workspace, or point one at a cohort or a remote",
@@ -46,6 +47,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    collect_garbage_rarely()
     args = parse(sys.argv[1:] if argv is None else argv)
     telemetry.turn_off()
     bypass_for_loopback()

@@ -1,7 +1,5 @@
 """`python -m calibrant.tasks STAGE`, the command of every stage in dvc.yaml."""
 
-import atexit
-import gc
 import logging
 import os
 import sys
@@ -10,6 +8,7 @@ from importlib import import_module
 from calibrant import telemetry
 from calibrant.errors import describe, is_debugging, is_transient
 from calibrant.progress import log
+from calibrant.startup import collect_garbage_rarely
 from calibrant.tasks import identity
 from calibrant.tasks.device import announce_device
 from calibrant.tasks.graph import read_stages
@@ -49,6 +48,5 @@ def _run(name: str) -> None:
 
 
 if __name__ == "__main__":
-    gc.set_threshold(10_000)  # Imports make many objects and little garbage,
-    atexit.register(gc.freeze)  # which Python would search once more as it exits.
+    collect_garbage_rarely()
     sys.exit(main(sys.argv[1]))

@@ -1,6 +1,5 @@
 """`calibrant run`."""
 
-import gc
 import signal
 import time
 from argparse import ArgumentParser, Namespace
@@ -25,7 +24,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     start = time.monotonic()
-    gc.set_threshold(100_000)  # DVC and Prefect make many objects and little garbage.
     from calibrant.flows.environment import configure_prefect, has_team_server
     from calibrant.workspace import params, reviews, root
     from calibrant.workspace.checks import Plan
@@ -50,7 +48,6 @@ def run(args: Namespace) -> int:
     failed = [name for name in result.plan.flows if name not in summaries]
     for name in failed:
         log.error("calibrant: the %s flow failed; the cause is above.", name)
-    gc.freeze()  # Or Python spends most of a second on them as it exits.
     return int(bool(failed))
 
 

@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageChops
 from scipy.special import softmax
-from scipy.stats import wilcoxon
 
 from calibrant.alignment.evidence import SAMPLE_COLUMNS, stacked
 from calibrant.errors import InputError
@@ -128,6 +127,8 @@ def _lean(now: pd.DataFrame, then: pd.DataFrame, turned: np.ndarray) -> bool:
 
     If only rounding differs, either of a pair could as well have been the other.
     """
+    from scipy.stats import wilcoxon  # slow to import, and seldom needed
+
     columns = ["log_likelihoods", "n_tokens"]
     sides = (side[columns].to_numpy(float)[turned].T for side in (now, then))
     new, old = (np.array([sums / np.maximum(counts, 1), counts]) for sums, counts in sides)

@@ -3,8 +3,6 @@
 import html
 import re
 
-from bs4 import BeautifulSoup
-
 _BLOCKS = "p|div|h[1-6]|table|ul|ol|dl|pre|section|title|hr"
 _HTML = re.compile(
     rf"</?(?:{_BLOCKS}|html|body|br|li|tr|td|b|i|u|em|strong|span|font)(?:\s[^<>]*+)?/?>", re.I
@@ -26,6 +24,8 @@ def plain_text(report: str) -> str:
     text = _HL7_ESCAPE.sub(lambda escape: _ESCAPED[escape[1]], _HL7_BREAK.sub("\n", text))
     if not _HTML.search(text):
         return html.unescape(text).replace("\xa0", " ") if re.search(r"&#?\w+;", text) else text
+    from bs4 import BeautifulSoup
+
     text = re.sub(r"\n(?=<br)|(?:(?<=<br>)|(?<=<br/>)|(?<=<br />))\n", "", text, flags=re.I)
     page = BeautifulSoup(_NEW_LINE.sub("\n", _NEW_PARAGRAPH.sub("\n\n", text)), "html.parser")
     if page.title:

@@ -9,7 +9,6 @@ bet can grow after it is first counted, and the bounds are shown by simulation, 
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import betaincinv, logsumexp
 
 BREACH_LEVEL = 0.01
@@ -86,6 +85,8 @@ def upper_bound(
 
     It is the least alpha that the bets against errors reject. Their wealth grows with alpha.
     """
+    from scipy.optimize import brentq  # Deciding doesn't wait for it.
+
     if not len(misaligned):
         return 1.0
     numbers = np.unique(patients, return_inverse=True)[1]
