@@ -54,5 +54,5 @@ def test_running_it_again_finishes_the_job(env, tmp_path):
         config = workspace.git("show", "HEAD:.dvc/config").lower()
         assert "analytics = false" in config
         assert "remote-" in config
-        assert (folder / ".gitignore").read_text().count("/calibrant") == 1
+        assert (folder / ".gitignore").read_text().count("/dvc_plots/") == 1
         assert workspace.git("status", "--porcelain") == "", folder
