@@ -1,5 +1,8 @@
+import atexit
+import gc
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +12,39 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # Each worker has one core.
+
+# Most of the suite's time goes on imports, in hundreds of processes.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+gc.set_threshold(100_000)
+atexit.register(gc.freeze)
+
+# These start first, so that the workers end together, on short groups.
+LONGEST = ["live", "test_one_cache", "test_installed", "test_nothing_is_lost", "test_upgrade"]
+
+
+def pytest_xdist_auto_num_workers(config):
+    """No workers when files are named: each would spend seconds on imports."""
+    return 0 if config.args_source is pytest.Config.ArgsSource.ARGS else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A worker takes a whole folder, and so builds its fixtures once, or one file of pipeline/."""
+
+    def group(item):
+        folder = item.path.parent.name
+        return item.path.stem if folder == "pipeline" else folder
+
+    def turn(item):
+        if group(item) in LONGEST:
+            return LONGEST.index(group(item))
+        return len(LONGEST) + (item.path.parent.name != "pipeline")
+
+    items.sort(key=turn)
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(group(item)))
 
 
 @pytest.fixture(scope="session")

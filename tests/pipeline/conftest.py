@@ -1,18 +1,21 @@
 """One small run of both flows on a generated cohort whose every id and report holds a marker."""
 
+import os
 import select
+import shutil
 import socket
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from filelock import FileLock
 
 from calibrant import read_cohort
 from calibrant.cohorts.demo.population import Population
 from calibrant.cohorts.demo.write import write_demo
 from calibrant.conditions import CONDITIONS
 
-from .driver import MARKER, environment, init
+from .driver import MARKER, Outcome, Workspace, environment, furnish, init
 
 SMALL = {
     "finetune.epochs": 3,
@@ -29,13 +32,40 @@ SMALL = {
 
 
 @pytest.fixture(scope="session")
-def env(tmp_path_factory):
-    return environment(tmp_path_factory.mktemp("environment"))
+def once(tmp_path_factory):
+    """A folder that the first worker to need it fills, and that all workers then use."""
+    own = tmp_path_factory.getbasetemp()
+    common = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+    def build(name, fill):
+        folder, done = common / name, common / f"{name}.done"
+        with FileLock(common / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                done.touch()
+        return folder
+
+    return build
 
 
 @pytest.fixture(scope="session")
-def manifest(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("cohort")
+def env(once):
+    return environment(once("environment", furnish))
+
+
+@pytest.fixture(scope="session")
+def manifest(once):
+    return once("marked-cohort", write_cohort) / "manifest.csv"
+
+
+@pytest.fixture(scope="session")
+def nli_model(once):
+    return once("random-nli", write_nli_model)
+
+
+def write_cohort(folder):
     write_demo(folder / "demo", Population(200, 0))
     studies = read_cohort(folder / "demo")
     studies["study_id"] = MARKER + "s" + studies["study_id"]
@@ -47,16 +77,13 @@ def manifest(tmp_path_factory):
     studies["image"] = names
     studies[list(CONDITIONS)] = np.array(["", "1", "0", "-1"])[studies[list(CONDITIONS)]]
     studies.drop(columns="labelled").to_csv(folder / "manifest.csv", index=False)
-    return folder / "manifest.csv"
 
 
-@pytest.fixture(scope="session")
-def nli_model(tmp_path_factory):
+def write_nli_model(folder):
     """Random weights in a real architecture, so that nothing is downloaded."""
     import torch
     from transformers import BertConfig, BertForSequenceClassification, BertTokenizer
 
-    folder = tmp_path_factory.mktemp("nli")
     letters = "abcdefghijklmnopqrstuvwxyz"
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{c}" for c in letters)]
     BertTokenizer({word: number for number, word in enumerate(words)}).save_pretrained(folder)
@@ -70,7 +97,6 @@ def nli_model(tmp_path_factory):
         id2label=dict(enumerate(["entailment", "neutral", "contradiction"])),
     )
     BertForSequenceClassification(config).save_pretrained(folder)
-    return folder
 
 
 @pytest.fixture(scope="session")
@@ -86,12 +112,18 @@ def new_workspace(env, manifest, nli_model):
 
 
 @pytest.fixture(scope="session")
-def first_run(tmp_path_factory, new_workspace):
-    workspace = new_workspace(tmp_path_factory.mktemp("first") / "workspace")
-    outcome = workspace.run()
-    status = workspace.git("status", "--porcelain")
-    workspace.commit()
-    return workspace, outcome, status
+def first_run(once, env, new_workspace):
+    """The workspace, what its run printed, and git's status just after."""
+
+    def run(folder):
+        workspace = new_workspace(folder / "workspace")
+        (folder / "printed").write_text(workspace.run().text)
+        (folder / "status").write_text(workspace.git("status", "--porcelain"))
+        workspace.commit()
+
+    folder = once("first-run", run)
+    printed, status = ((folder / name).read_text() for name in ("printed", "status"))
+    return Workspace(folder / "workspace", dict(env)), Outcome(0, printed), status
 
 
 @pytest.fixture

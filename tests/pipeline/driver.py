@@ -23,7 +23,10 @@ EVERY_STAGE = {
 
 # Every Python process refuses, and notes, any look-up or connection beyond loopback.
 WATCHER = """
-import os, sys
+import atexit, gc, os, sys
+
+gc.set_threshold(100_000)  # DVC then starts in half the time.
+atexit.register(gc.freeze)
 
 def watch(event, arguments):
     if event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
@@ -41,11 +44,15 @@ sys.addaudithook(watch)
 """
 
 
-def environment(folder):
-    """No settings of the person who runs the tests, a record of connections, and one of output."""
+def furnish(folder):
+    """With the files that `environment` points to."""
     (folder / "sitecustomize.py").write_text(WATCHER)
     (folder / "connections").touch()
     (folder / "gitconfig").write_text("[user]\nname = test\nemail = test@example.org\n")
+
+
+def environment(folder):
+    """No settings of the person who runs the tests, a record of connections, and one of output."""
     ours = ("PREFECT_", "DVC_", "CALIBRANT_", "GIT_", "AWS_", "DO_NOT_TRACK")
     return {
         **{name: value for name, value in os.environ.items() if not name.startswith(ours)},
@@ -155,7 +162,7 @@ class Workspace:
     def use_own_package(self, folder):
         """A copy of the package to edit, which this workspace then runs."""
         package = folder / "calibrant"
-        shutil.copytree(PACKAGE, package, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(PACKAGE, package)
         self.env["PYTHONPATH"] = f"{folder}{os.pathsep}{self.env['PYTHONPATH']}"
         return package
 
