@@ -22,6 +22,11 @@ _LONGEST_FIRST = "|".join(sorted(_OF_ANSWERS, key=len, reverse=True))
 _WORDS = re.compile(rf"(?<![^\W_])(?<![/-])(?<!run )({_LONGEST_FIRST})(?![^\W_]|/)")
 
 
+def percent(level: float) -> str:
+    """For what is promised, so not rounded: 2.5% is not 2%."""
+    return f"{100 * level:g}%"
+
+
 def for_answers(text: str) -> str:
     """For calibrant's own sentences and headings only, never for a user's text."""
     return _WORDS.sub(lambda word: _OF_ANSWERS[word[0]], text)

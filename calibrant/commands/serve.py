@@ -19,7 +19,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="state that the models saw none of the inbox's patients, so that they need no ids",
     )
     add("--triage-cron", metavar="EXPR", help="when to triage, if not at --cron")
-    add("--audit-cron", metavar="EXPR", help="when to audit, if not at --cron")
+    add(
+        "--audit-cron",
+        metavar="EXPR",
+        help="when to audit, if not at --cron; without --reports, by readers' verdicts alone",
+    )
     add("--timezone", metavar="ZONE", help="of the cron expressions; by default, this machine's")
     add("--port", type=int, default=4200, help="of the UI on 127.0.0.1 (default: 4200)")
     add(
@@ -38,6 +42,8 @@ def run(args: Namespace) -> None:
     from calibrant.tasks.settings.file import load_params
     from calibrant.workspace import root, schedule
 
+    if args.triage_cron and not args.inbox:
+        raise InputError("--triage-cron needs --inbox.")
     zone = args.timezone or get_localzone_name() or "UTC"
     jobs = [schedule.ScheduledJob("pipeline", args.cron, zone, None, args.retry_delay)]
     for name, source, cron in (
@@ -46,10 +52,8 @@ def run(args: Namespace) -> None:
     ):
         if source and not source.exists():
             raise InputError(f"{source} does not exist.")
-        if cron and not source:
-            raise InputError("--triage-cron needs --inbox, and --audit-cron needs --reports.")
-        if source:
-            place = str(source.absolute())
+        if source or cron:
+            place = str(source.absolute()) if source else None
             jobs.append(
                 schedule.ScheduledJob(name, cron or args.cron, zone, place, args.retry_delay)
             )

@@ -16,6 +16,7 @@ from calibrant.live.index import Index
 from calibrant.live.intake.inbox import Inbox
 from calibrant.live.intake.reports import Reports
 from calibrant.live.release import ALL, Machine, Release
+from calibrant.wording import percent
 
 _KEPT = ["study_id", "report", "verdict", "digests", "aligned"]
 
@@ -120,7 +121,7 @@ def _breach(release: Release, rows: list[promises.Row]) -> str | None:
         return None
     return (
         "Passing is suspended until a new release: the audit found that more than "
-        f"{promises.percent(release.settings.alpha)} of the {row.drafts} that release "
+        f"{percent(release.settings.alpha)} of the {row.drafts} that release "
         f"{release.name} passes are misaligned."
     )
 

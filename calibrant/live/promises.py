@@ -84,8 +84,3 @@ def recorded(ledger: Ledger, live: str) -> list[Promise]:
         )
         for name in sorted(entries, key=lambda name: (name != live, -number(name)))
     ]
-
-
-def percent(alpha: float) -> str:
-    """Not rounded: 2.5% is not 2%."""
-    return f"{100 * alpha:g}%"

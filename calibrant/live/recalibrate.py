@@ -2,6 +2,7 @@
 
 import datetime
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +41,7 @@ def recalibrate(
     shutil.copytree(old.folder, folder, copy_function=shutil.copyfile)
     release = Release(
         folder,
-        old.settings,
+        replace(old.settings, share_of_delta=1.0),  # These studies are not the readers' sample.
         format=old.format,
         study_limit=old.most_studies,
         equalised=old.bars_dicom,
@@ -75,6 +76,12 @@ def _window(release: Release, index: Index, since: datetime.date) -> pd.DataFram
     studies = studies[until_most_are_in(studies["day"], judged)]
     if studies.empty:
         fault = f"no day since {since} has most of its reports: run `calibrant audit`."
+        if release.criterion.needs == "verdict":
+            fault = (
+                f"verdicts judge this release, and no day since {since} has them for most of its "
+                "studies. Give them to `calibrant audit`, or calibrate a new release on a sample "
+                "(`calibrant review --calibrate`)."
+            )
         raise InputError(release.worded(fault))
     wanted = list(dict.fromkeys(["pixels", *release.input_columns]))
     inputs = index.stored(ledger.INPUTS, studies).reindex(columns=wanted)

@@ -26,7 +26,7 @@ from calibrant.io.formats import FORMATS
 from calibrant.io.hashes import hash_file
 from calibrant.live.image_gate import ImageGate, are_equalised, pictures, tones
 from calibrant.live.ruling_out import RulingOut
-from calibrant.wording import for_answers
+from calibrant.wording import for_answers, percent
 
 ALL = "all"  # the stratum of every draft, where none are set apart
 RECORD = "release.json"
@@ -71,6 +71,8 @@ class Settings:
     signature: dict[str, Any] = field(default_factory=dict)  # of a model that runs elsewhere
     rule_out_alpha: float | None = None
     undetected: list[str] = field(default_factory=list)  # the conditions that the labeler misses
+    # What its readers' sample may spend. The rest is for larger samples, so the promise is delta's.
+    share_of_delta: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -239,15 +241,16 @@ class Release:
         return same_scores and record["thresholds"] == self.thresholds
 
     def promise(self) -> str:
+        settings = self.settings
         if not self.thresholds:
             return self.worded(
-                f"No threshold could be certified at alpha {self.settings.alpha:g}, so every "
+                f"No threshold could be certified at alpha {settings.alpha:g}, so every "
                 "study goes to review. More calibration studies or a larger alpha would help."
             )
         first = "study" if self.most_studies == 1 else f"{self.most_studies} studies"
-        which = " and ".join(sorted(self.thresholds)) + " " if self.settings.by_finding else ""
+        which = " and ".join(sorted(self.thresholds)) + " " if settings.by_finding else ""
         return self.worded(
-            f"With probability {1 - self.settings.delta:.0%}, at most {self.settings.alpha:.0%} "
+            f"With probability {percent(1 - settings.delta)}, at most {percent(settings.alpha)} "
             f"of the {which}drafts that pass are misaligned, while new studies are like those of "
             f"calibration. That covers each patient's first {first} in triage; later ones go to "
             "review, as do patients whom the models trained on."
@@ -292,8 +295,9 @@ def seal(
 
 def _calibrate(release: Release, known: pd.DataFrame) -> Selector:
     settings = release.settings
+    delta = settings.delta * settings.share_of_delta
     selector = Selector(
-        settings.alpha, settings.delta, break_ties=settings.break_ties, random_state=settings.seed
+        settings.alpha, delta, break_ties=settings.break_ties, random_state=settings.seed
     )
     rows = known["score"], known["aligned"], known["patient"]
     return selector.fit(*rows, strata=known["stratum"], most_studies=release.study_limit)

@@ -14,6 +14,7 @@ import pandas as pd
 from calibrant.alignment.evidence import stacked
 from calibrant.conditions import CONDITIONS, reported
 from calibrant.conformal.sets.estimator import PredictionSets
+from calibrant.wording import percent
 
 FINDINGS = list(CONDITIONS[:-1])  # The last says that nothing was found.
 SEPARATOR = "; "
@@ -72,7 +73,7 @@ class RulingOut:
     def promise(self) -> str:
         said = (
             f"Of the studies whose report would give a finding as present or uncertain, at most "
-            f"{self.alpha * 100:g}% on average have it ruled out. That holds for each finding, "
+            f"{percent(self.alpha)} on average have it ruled out. That holds for each finding, "
             "while new studies are like those of calibration, and over all studies rather than "
             "for those that pass."
         )

@@ -114,7 +114,7 @@ def save_page(accounts: list[Account], suspension: str | None, path: Path) -> No
     page, today = Page("Audit"), datetime.datetime.now(datetime.UTC).date()
     lately = str(today - datetime.timedelta(_ALARM_DAYS))
     urgent = [one for one in accounts if (one.promise.broken_on or "") >= lately]
-    told = {one.promise.release: one.promise for one in [*urgent, accounts[0]]}
+    told = {one.promise.release: one.promise for one in [accounts[0], *urgent]}
     answer = [
         " ".join(part)
         for promise in told.values()

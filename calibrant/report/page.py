@@ -1,7 +1,9 @@
 """One HTML file that works offline. Whatever text goes in is escaped."""
 
 import base64
+import hashlib
 import io
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader
+from markupsafe import Markup, escape
 
 from calibrant.io.atomic import write_whole
 
@@ -17,7 +20,23 @@ if TYPE_CHECKING:
 
     from calibrant.annotators import Annotator
 
+# A stage's page must repeat to the byte, so it can't read the clock. Where the data have no date,
+# it shows its file's. Only a file on disk has one: elsewhere `lastModified` may be just now.
+_FILE_DATE = (
+    'if (location.protocol === "file:") document.querySelector(".date").textContent = '
+    '`This file was saved on ${new Date(document.lastModified).toLocaleDateString("sv")}. '
+    "Its data have no dates, and may be older.`"
+)
+_CODE = re.compile(r"`(calibrant [^`]+|\w+(?:\.\w+)+)`")
+
+
+def _with_code(text: str) -> Markup:
+    """Escaped, with commands and settings in backticks set as code. Other backticks stay."""
+    return Markup(_CODE.sub(r"<code>\1</code>", str(escape(text))))
+
+
 TEMPLATES = Environment(loader=PackageLoader("calibrant.report", ""), autoescape=True)
+TEMPLATES.filters["with_code"] = _with_code
 
 # A fixed salt and no date make equal figures equal bytes.
 _SVG_SETTINGS: Any = {"svg.hashsalt": "calibrant", "svg.fonttype": "none"}
@@ -56,9 +75,9 @@ class Page:
         self.blocks.append({"kind": "heading", "text": text})
 
     def opening(
-        self, answer: Sequence[str], date: str, blind_spots: str, alarm: bool = False
+        self, answer: Sequence[str], date: str | None, blind_spots: str, alarm: bool = False
     ) -> None:
-        """The answer in plain words, "As of `date`.", and what can't be seen."""
+        """The answer in plain words, "As of `date`." or else the file's, and what can't be seen."""
         said = {"answer": answer, "date": date, "blind_spots": blind_spots, "alarm": alarm}
         self.blocks.append({"kind": "opening", **said})
 
@@ -91,7 +110,13 @@ class Page:
         self.blocks.append({"kind": "figure", "caption": caption, "data": data})
 
     def save(self, path: Path) -> None:
-        html = TEMPLATES.get_template("page.html").render(title=self.title, blocks=self.blocks)
+        undated = any(block["kind"] == "opening" and not block["date"] for block in self.blocks)
+        html = TEMPLATES.get_template("page.html").render(
+            title=self.title,
+            blocks=self.blocks,
+            script=Markup(_FILE_DATE) if undated else None,
+            script_hash=base64.b64encode(hashlib.sha256(_FILE_DATE.encode()).digest()).decode(),
+        )
         write_whole(path, html)
 
 

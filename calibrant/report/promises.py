@@ -3,9 +3,9 @@
 from calibrant.conformal.selection.promise import CONFIRMING_LEVEL, State
 from calibrant.live import promises
 from calibrant.live.ledger import AUDIT, Ledger
-from calibrant.live.promises import READERS, Promise, Row, percent
+from calibrant.live.promises import READERS, Promise, Row
 from calibrant.live.verdicts import REVIEW
-from calibrant.wording import for_answers
+from calibrant.wording import for_answers, percent
 
 _RECALIBRATE = "recalibrate (`calibrant release --recalibrate SINCE --promote`)"
 _ON_VERDICTS = "calibrate a new release on readers' verdicts (`calibrant review --calibrate`)"

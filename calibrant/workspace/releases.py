@@ -227,7 +227,8 @@ def _settings(params: Params) -> Settings:
     generator = params.generator_spec
     return Settings(
         alpha=params.select.alpha,
-        delta=params.select.delta * outputs.read_sample().get("share_of_delta", 1),
+        delta=params.select.delta,
+        share_of_delta=outputs.read_sample().get("share_of_delta", 1.0),
         by_finding=params.select.strata == "finding",
         # That of the run, which may have been made on another machine.
         precision=(_metrics("label") | _metrics("generate")).get("precision", "float32"),

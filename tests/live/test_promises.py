@@ -1,5 +1,6 @@
 """The four states of a release's promise. All verdicts here are simulated."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -157,6 +158,13 @@ def test_sampled_verdicts_in_recalibration(needs, expected):
     assert "".join(map(str, aligned.astype(int))) == expected
 
 
+def test_a_release_promises_its_whole_delta_and_its_exact_alpha(nights):
+    whole = replace(nights.release, settings=replace(nights.release.settings, alpha=0.205))
+    part = replace(whole, settings=replace(whole.settings, share_of_delta=0.75))
+    assert "probability 90%, at most 20.5% of" in part.promise()
+    assert (whole.selector.delta, part.selector.delta) == (0.1, pytest.approx(0.075))
+
+
 def test_the_sample_is_a_steady_share():
     ids = pd.DataFrame({"release": "1-a", "study_id": np.arange(8000).astype(str)})
     drafts = sample.with_lots(ids)
@@ -210,6 +218,7 @@ def test_a_breach_and_a_second_release_in_a_browser(
     for release, state in [(old, "BROKEN"), (new, "not contradicted")]:
         said = f"{100 * release.settings.alpha:g}% misaligned drafts is {state}"
         assert said in opening and printed.count(said) == 2
+    assert opening.index(new.name) < opening.index(old.name) and "`" not in opening
     assert live_release() == new.name and page.locator("h2").count() == 2
     assert not any(study in page.content() + printed for study in studies["study_id"])
     page.screenshot(path=tmp_path / "two.png", full_page=True)

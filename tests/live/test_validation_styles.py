@@ -1,5 +1,8 @@
 """What all pages share: the opening, and styles for paper and for narrow windows."""
 
+import datetime
+import os
+
 import pandas as pd
 import pytest
 
@@ -22,6 +25,18 @@ def test_an_alarm_and_wide_tables_survive_paper_and_a_narrow_window(fits, tmp_pa
     ]
     assert "severity" in unseen and unseen.endswith("Fracture.")
     assert "labeler" not in blind_spots(ANNOTATORS["none"])
+
+
+def test_an_undated_page_shows_its_files_date_and_commands_as_code(open_page, tmp_path):
+    page, file = Page("Undated"), tmp_path / "page.html"
+    page.opening(["Run `calibrant audit <b>`, as `site` says."], None, "")
+    page.save(file)
+    os.utime(file, (0, datetime.datetime(2021, 3, 4, 12).timestamp()))
+
+    shown = open_page(file)
+    assert shown.locator(".date").inner_text().startswith("This file was saved on 2021-03-04.")
+    assert shown.locator("code").all_inner_texts() == ["calibrant audit <b>"]
+    assert "as `site` says" in shown.locator(".summary").inner_text()
 
 
 def test_the_check_notices_what_is_cut_off(fits, tmp_path):

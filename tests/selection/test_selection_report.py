@@ -24,7 +24,7 @@ def test_in_a_browser_it_tells_the_runs_own_numbers(finished, open_page):
     opening = page.locator("h1 + .summary").inner_text()
     share = f"{100 * decisions['certified'].mean():.0f}"
     assert opening.startswith(f"A release of this run would pass about {share} of every 100 drafts")
-    assert "As of an unknown date" in opening and "can't detect: Fracture" in opening
+    assert "This file was saved on 20" in opening and "can't detect: Fracture" in opening
     curves = read_parquet(finished / "data/study/curves.parquet").set_index(["method", "alpha"])
     stream, batch = curves["passed_per_100"][[("certified threshold", 0.4), ("logistic", 0.4)]]
     assert cells(page, "0.4") == ["0.4", f"{stream:.0f} ({batch:.0f})"]

@@ -114,7 +114,7 @@ def test_the_report_renders(flow, open_page):
         == page.locator("th:text-is('Class gap')").or_(page.get_by_text("Their size")).count()
     )
     assert "Untuned LAC gives" in opening
-    assert "As of" in opening
+    assert "This file was saved on 20" in opening
     assert "data/" not in page.locator("body").inner_text()
     assert "nan" not in page.locator("body").inner_text().lower().split()
     cut_off = "[...document.querySelectorAll('.table')].some(e => e.scrollWidth > e.clientWidth)"

@@ -2,6 +2,7 @@
 
 from calibrant.report.page import blind_spots
 from calibrant.report.selection.results import Results
+from calibrant.wording import percent
 
 
 def answer(results: Results) -> list[str]:
@@ -11,7 +12,7 @@ def answer(results: Results) -> list[str]:
         sentences = [
             "No draft can be passed yet: a release of this run would send every one to a person.",
             f"The {results.metrics['fit']['studies']['calibration']:,} drafts that calibrate it, "
-            f"judged by {judge}, can't show that at most {results.alpha * 100:g}% of those passed "
+            f"judged by {judge}, can't show that at most {percent(results.alpha)} of those passed "
             "would be wrong. That takes more of them, a better model, or a higher alpha.",
         ]
     else:
@@ -20,23 +21,25 @@ def answer(results: Results) -> list[str]:
         apart = ", among normal and abnormal ones alike" if results.by_finding else ""
         sentences = [
             f"A release of this run would pass {amount} drafts, and send the rest to a person.",
-            f"With probability {(1 - certificate['delta']) * 100:g}%, at most "
-            f"{results.alpha * 100:g}% of those that it passes are wrong{apart}, as judged by "
+            f"With probability {percent(1 - certificate['delta'])}, at most "
+            f"{percent(results.alpha)} of those that it passes are wrong{apart}, as judged by "
             f"{judge}, if new patients are like these.",
         ]
+    if results.generated:
+        sentences.append("The cohort is generated, so nothing here is evidence about real use.")
     if results.metrics["judge"].get("waiting"):
         sentences.append(results.verdicts()[-1])
     return [results.worded(sentence) for sentence in sentences]
 
 
-def date(results: Results) -> str:
+def date(results: Results) -> str | None:
     """From the data and never the clock, so that a page restored from the cache stays true."""
     if day := results.metrics["judge"].get("newest_verdict"):
         return f"{day}, the day of the newest verdict"
     if results.months:
         first, last = results.months
         return results.worded(f"{last}, the month of the newest study (the oldest is of {first})")
-    return "an unknown date, since the cohort has none; git's log of dvc.lock says when it was run"
+    return None
 
 
 def unseen(results: Results) -> str:

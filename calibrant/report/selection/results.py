@@ -12,7 +12,7 @@ from calibrant.criteria import Criterion, Texts
 from calibrant.criteria.exact_match import ExactMatch
 from calibrant.criteria.rouge_l import RougeL
 from calibrant.report.selection.quality import NOT_MEASURED, by_condition
-from calibrant.wording import for_answers
+from calibrant.wording import for_answers, percent
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ class Results:
         return [
             f"Guaranteed: on average over calibration sets and batches, the share of misaligned "
             f"drafts among {'the ' if self.by_finding else 'those '}{scope} is at most "
-            f"{self.alpha * 100:g}%, if new patients are like the calibration patients. {meaning} "
+            f"{percent(self.alpha)}, if new patients are like the calibration patients. {meaning} "
             f"So that no one patient outweighs the rest, {self._covered}. "
             "Where patients repeat, this is shown by simulation, not proved.",
             f"Not guaranteed: that any one passed draft is right; the share in this one batch, or "
@@ -150,7 +150,7 @@ class Results:
     def _guarantee_for_answers(self) -> list[str]:
         return [
             "Guaranteed: on average over calibration sets and batches, the share of misaligned "
-            f"answers among those passed is at most {self.alpha * 100:g}%, if new questions are "
+            f"answers among those passed is at most {percent(self.alpha)}, if new questions are "
             f"like the calibration questions. An answer is aligned if {self.meaning}. Without "
             "users, a question and its repeats count as one user. So that no user "
             f"outweighs the rest, {self.worded(self._covered)}. Where users have several "
@@ -162,8 +162,8 @@ class Results:
     def certified(self) -> str:
         thresholds, result = self.certificate["thresholds"], self.metrics["select"]["certified"]
         promise = (
-            f"with probability {1 - self.certificate['delta']:g}, at most {self.alpha * 100:g}% of "
-            "the drafts that it passes in the long run are misaligned"
+            f"with probability {percent(1 - self.certificate['delta'])}, at most "
+            f"{percent(self.alpha)} of the drafts that it passes in the long run are misaligned"
         )
         found = [f"{t:.3f} ({name} drafts)" for name, t in thresholds.items() if t is not None]
         if not found:

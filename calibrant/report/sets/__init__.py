@@ -9,8 +9,6 @@ from calibrant.report.sets import multilabel, single_label
 from calibrant.report.sets.study import add_study
 from calibrant.report.sets.tables import Run
 
-# The page must repeat to the byte, so it can't read the clock.
-_DATE = "the data last given to the sets flow; that data has no dates, so this page has none"
 _BLIND_SPOTS = (
     "These figures take the given labels as the truth, so they can't see a wrong or missing label, "
     "or anything outside the listed classes. They are averages, which say nothing of one row, and "
@@ -27,7 +25,7 @@ def headlines(tested: dict[str, Run], trials: pd.DataFrame) -> Iterator[str]:
 
 def sets_page(tested: dict[str, Run], trials: pd.DataFrame) -> Page:
     page = Page("Prediction sets")
-    page.opening(list(headlines(tested, trials)), _DATE, _BLIND_SPOTS)
+    page.opening(list(headlines(tested, trials)), None, _BLIND_SPOTS)
     page.text(
         "A set is the list of classes that can't be ruled out for a row. Figures are means over "
         "random splits into rows that calibrate and rows that test, with the standard deviation "

@@ -8,6 +8,7 @@ from calibrant.classification.summary import summarise
 from calibrant.conformal.sets.multilabel_study import METHODS
 from calibrant.report.page import Page
 from calibrant.report.sets.tables import Run, over_splits, with_spread
+from calibrant.wording import percent
 
 _SHIFTS = {"shift": "on the shifted data", "unnoticed shift": "before the shift: no promise"}
 
@@ -17,7 +18,7 @@ def answer(run: Run, trials: pd.DataFrame) -> Iterator[str]:
     yield (
         f"the sets miss {1 - chosen['coverage']:.1%} of the true findings ({error}), and keep "
         f"{chosen['size']:.2f} of {run['classes']:,} findings a row on average. The promise is at "
-        f"most {100 * run['settings']['alpha']:g}% "
+        f"most {percent(run['settings']['alpha'])} "
         + ("of each finding." if each else "of all findings together, not of each.")
     )
     yield f"the method in use is {METHODS[each]}. {run['reason']}"

@@ -8,6 +8,7 @@ from calibrant.classification.summary import summarise
 from calibrant.conformal.sets.experiments import IN_USE, UNTUNED
 from calibrant.report.page import Page
 from calibrant.report.sets.tables import Run, add_tables, over_splits, score_name
+from calibrant.wording import percent
 
 _SCORES = {
     "lac": "which keeps every class whose probability passes a threshold",
@@ -27,7 +28,7 @@ def answer(run: Run, trials: pd.DataFrame) -> Iterator[str]:
     (chosen, error), settings = over_splits(trials), run["settings"]
     yield (
         f"the sets hold the true class {chosen['coverage']:.1%} of the time ({error}; the target "
-        f"is {100 * (1 - settings['alpha']):g}%), with {chosen['size']:.2f} of "
+        f"is {percent(1 - settings['alpha'])}), with {chosen['size']:.2f} of "
         f"{run['classes']:,} classes on average."
     )
     yield (

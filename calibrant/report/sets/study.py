@@ -71,7 +71,7 @@ def _other_tuning(page: Page, trials: pd.DataFrame) -> None:
 def _shift(page: Page, trials: pd.DataFrame) -> None:
     page.heading("Shifted data")
     if not (trials["experiment"] == "unnoticed shift").any():
-        page.text("No run has a second data set. Name one in a run's `shifted` setting.")
+        page.text("No run has a second data set. Name one in `sets.runs.RUN.shifted`.")
         return
     page.text("The guarantee holds on shifted data only after calibrating on that data.")
     add_tables(

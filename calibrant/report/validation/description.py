@@ -21,6 +21,7 @@ from calibrant.live.release import (
 from calibrant.live.validation.disclosure import FEWEST
 from calibrant.live.validation.trial import Facts
 from calibrant.report.page import Page
+from calibrant.wording import percent
 
 FEW, WITHHELD = f"fewer than {FEWEST}", "withheld"
 _ROLES = {
@@ -78,6 +79,11 @@ def promise(page: Page, release: Release, facts: Facts) -> None:
     rows = {
         "Alpha, the largest error promised": f"{settings.alpha:g}",
         "Delta, the chance that the promise fails": f"{settings.delta:g}",
+        **(
+            {"Share of delta spent on this sample of verdicts": percent(settings.share_of_delta)}
+            if settings.share_of_delta < 1
+            else {}
+        ),
         **{
             "Threshold" + f" for {stratum} drafts" * (stratum != ALL): f"{threshold:.6g}"
             for stratum, threshold in release.thresholds.items()

@@ -14,6 +14,7 @@ from calibrant.live.validation.groups import NOT_GIVEN, Column
 from calibrant.live.validation.trial import REFERENCE, Facts, Trial
 from calibrant.report.page import Page
 from calibrant.report.validation.description import WITHHELD, recalibrated_from, unlearned
+from calibrant.wording import percent
 
 MERGED, ABOVE = "All other groups", "above alpha"
 
@@ -91,7 +92,7 @@ class Results:
         if not release.thresholds:
             return [say("This release passes nothing: every study goes to review.")]
         promised = (
-            f"The release promises that at most {_level(release.settings.alpha)} (alpha) of the "
+            f"The release promises that at most {percent(release.settings.alpha)} (alpha) of the "
             "drafts that pass are misaligned, which means wrong by its criterion."
         )
         if self.overall is None:
@@ -240,7 +241,3 @@ def _row(result: Result) -> list[str]:
 
 def _span(interval: tuple[float, float]) -> str:
     return "{:.1%} to {:.1%}".format(*interval)
-
-
-def _level(share: float) -> str:
-    return f"{100 * share:g}%"
