@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> None:
     if args.save:
         selector.save(args.save)
         sentences.append(
-            f"Saved {args.save}. It decides by its certified threshold, or with --bh by BH."
+            f"Saved {args.save}. It decides by its threshold, or with --bh by the batch rule."
         )
     print(*sentences, sep="\n")
 

@@ -24,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--bh",
         action="store_true",
-        help="decide by Benjamini-Hochberg over this batch, instead of the certified threshold",
+        help="decide by the batch rule (Benjamini-Hochberg), instead of the threshold",
     )
     parser.add_argument(
         "--no-patient-seen",
