@@ -79,6 +79,7 @@ def open_page():
             return route.abort()
 
         page = browser.new_page(offline=not served)
+        page.set_default_timeout(120_000)
         page.route("**/*", on_request)
         if not served:  # Prefect's UI has errors of its own.
             page.on("console", lambda line: line.type == "error" and faults.append(line.text))

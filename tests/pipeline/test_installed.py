@@ -31,18 +31,25 @@ def install(source, folder, env):
     return {**env, "PATH": os.pathsep.join([str(folder / "path"), os.defpath])}
 
 
+def package_in(venv):
+    (package,) = venv.glob("lib/*/site-packages/calibrant")
+    files = (file for file in package.rglob("*") if file.is_file() and file.suffix != ".pyc")
+    return {file.relative_to(package): file.read_bytes() for file in files}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_from_an_installed_package(env, tmp_path, source):
+def test_the_demo_runs_from_a_wheel_and_git_installs_the_same(env, tmp_path):
     clone = tmp_path / "clone"
     subprocess.run(["git", "clone", "--quiet", ROOT, clone], check=True)
-    package = f"git+{clone.as_uri()}"
-    if source == "wheel":
-        build = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", tmp_path]
-        subprocess.run([*build, clone], check=True)
-        (package,) = tmp_path.glob("*.whl")
+    build = [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", tmp_path]
+    subprocess.run([*build, clone], check=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    installed = install(wheel, tmp_path / "venv", env)
+    install(f"git+{clone.as_uri()}", tmp_path / "from-git", env)
+    assert package_in(tmp_path / "from-git") == package_in(tmp_path / "venv")
+
     locate(load_params(ROOT / "params.yaml").nli.model)
-    workspace = init(tmp_path / "workspace", install(package, tmp_path / "venv", env))
+    workspace = init(tmp_path / "workspace", installed)
     assert not (workspace / "calibrant").exists()
 
     assert f"{len(EVERY_STAGE)} stages ran" in workspace.run().text

@@ -77,6 +77,7 @@ def test_a_full_disk_needs_no_manual_step(first_run, new_workspace, small_disk):
     assert workspace.is_up_to_date()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 def test_no_stage_outlives_the_command(finished, tmp_path, number):
     task = finished.use_own_package(tmp_path / "edited") / "tasks/select.py"

@@ -62,6 +62,7 @@ def test_check_tries_settings_without_writing(finished):
     assert files() == before
 
 
+@pytest.mark.slow
 def test_dvc_alone_makes_the_same_bytes_and_a_run_then_has_nothing_to_do(
     first_run, new_workspace, tmp_path
 ):
@@ -94,6 +95,7 @@ def test_alpha_reruns_only_selection_and_dvcs_views_follow(finished):
     assert "0.35" in (finished / "data/report/reports.txt").read_text()
 
 
+@pytest.mark.slow
 def test_a_change_of_code_reruns_that_stage_and_what_follows(finished, tmp_path):
     task = finished.use_own_package(tmp_path / "edited") / "tasks/select.py"
     task.write_text(

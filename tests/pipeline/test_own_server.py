@@ -25,16 +25,15 @@ with prefect_api() as address:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("own", "answer"), [("", 401), ("me:mine", 200)])
-def test_a_request_needs_the_secret_and_the_users_own_wins(env, tmp_path, own, answer):
+def test_the_users_own_secret_wins(env, tmp_path):
     (tmp_path / "data").mkdir()
-    settings = {"PREFECT_SERVER_API_AUTH_STRING": own} if own else {}
+    settings = {"PREFECT_SERVER_API_AUTH_STRING": "me:mine"}
     text = Workspace(tmp_path, env | OFF | settings).call(sys.executable, "-c", ASK).text
-    assert f"answer 401\nanswer {answer}\n" in text
+    assert "answer 401\nanswer 200\n" in text
 
 
 @pytest.mark.slow
-def test_a_database_that_a_kill_left_half_made_is_made_anew(env, tmp_path):
+def test_a_database_that_a_kill_left_half_made_is_made_anew_and_needs_the_secret(env, tmp_path):
     (home := tmp_path / "data/.prefect").mkdir(parents=True)
     workspace = Workspace(tmp_path, env | OFF)
     with workspace.start(sys.executable, "-c", ASK) as process:
@@ -43,7 +42,7 @@ def test_a_database_that_a_kill_left_half_made_is_made_anew(env, tmp_path):
         time.sleep(0.5)
         process.kill()
     assert (home / "unfinished").exists()
-    assert "answer 401" in workspace.call(sys.executable, "-c", ASK).text
+    assert "answer 401\nanswer 401\n" in workspace.call(sys.executable, "-c", ASK).text
     assert not (home / "unfinished").exists()
 
 

@@ -37,6 +37,7 @@ def made(request, env, tmp_path_factory):
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder / "code", filter="data")
     then = env | {"PYTHONPATH": f"{folder / 'code'}{os.pathsep}{env['PYTHONPATH']}"}
+    then["CONNECTIONS"] = str(folder / "connections")  # Other tests vouch for today's code alone.
     workspace = init(folder / "workspace", then, "--remote", folder / "remote")
     assert (workspace / "calibrant").resolve().is_relative_to(folder / "code")
     workspace.set(SMALL)
