@@ -17,7 +17,11 @@ from calibrant.criteria import Texts, alternatives
 _DASHES = str.maketrans(dict.fromkeys("\u2010\u2011\u2012\u2013\u2212", "-"))
 _POWER = regex.compile("[\u00b2\u00b3\u00b9\u2070\u2074-\u207b]+")  # NFKC makes 10² into 102
 _THOUSANDS = regex.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!\d)")
-_ARTICLE = regex.compile(r"(?<![^\s\"'(*\u201c\u2018])(?:an?|the)\s+(?=[\"'\u201c\u2018]?\w)")
+# Within an answer, "a" may be a letter: vitamin A deficiency.
+_ARTICLE = regex.compile(
+    r"(?<![^\s\"'(*\u201c\u2018])(?:(?<=^\W*)a(?!\s+(?:and|or)\b)|an|the)"
+    r"\s+(?=[\"'\u201c\u2018]?\w)"
+)
 _PUNCTUATION = regex.compile(
     r"""
       (?P<kept>
@@ -25,8 +29,9 @@ _PUNCTUATION = regex.compile(
         | (?<![\w.]) \. (?=\d)        # .5
         | (?<!\p{L}) - (?=\s*\p{Sc}?\.?\d)  # a minus
         | (?<=\w) - (?![\w-])         # the blood group O-
+        | (?<=[\d)]\s?) [*/] (?=\s?[\d(])  # 6 / 2
         | ! (?==)
-        | [%\#]
+        | [%\#\u2030]
       )
     | [\p{P}`]
     """,

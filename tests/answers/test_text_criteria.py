@@ -42,6 +42,13 @@ def test_verdicts_on_real_answers_are_those_of_rouge_score(shared):
     assert np.mean(np.array(ours) == (np.array(theirs) >= 0.3)) > 0.99
 
 
+def test_a_shared_sign_is_no_shared_word():
+    for draft, reference in [("5%", "7%"), ("$5", "$70"), ("-5", "-7"), ("5 €", "7 €"), ("+", "=")]:
+        assert not aligned(RougeL(), draft, reference)
+        assert aligned(RougeL(1), draft, draft)
+    assert not aligned(RougeL(1), ">5", "<5")
+
+
 def test_a_measure_of_exactly_the_threshold_is_aligned():
     assert aligned(RougeL(), "a b c d e f g h i j", "a b c k l m n o p q")
     assert not aligned(RougeL(0.31), "a b c d e f g h i j", "a b c k l m n o p q")
@@ -68,6 +75,7 @@ def test_any_script_any_reference_and_no_empty_draft(criterion):
         ("\u22125.", "-5"),
         ("COVID-19", "covid19"),
         ("(A)", "a"),
+        ("**A fox**", "fox"),
         ("Cafe\u0301", "CAFÉ"),
         ("**Paris**", "Paris"),
     ],
@@ -94,6 +102,10 @@ def test_exact_match_ignores_how_an_answer_is_written(draft, reference):
         ("A", "The"),
         ("A, B", "B"),
         ("Vitamin A", "vitamin"),
+        ("Vitamin deficiency", "vitamin A deficiency"),
+        ("A and B", "and B"),
+        ("6 / 2", "6 * 2"),
+        ("5\u2030", "5"),
         ("Bob Dylan", "Bob Russell"),
     ],
 )
