@@ -12,13 +12,13 @@ import pandas as pd
 import xxhash
 from PIL import Image
 
-from calibrant.cohorts.formats.questions import asked_by_another
+from calibrant.cohorts.formats.questions import added_keys, asked_by_another
 from calibrant.cohorts.images import dicom, load_image
 from calibrant.cohorts.images.faults import DamagedImage
 from calibrant.cohorts.labels import with_origin
 from calibrant.cohorts.patients import one_spelling
 from calibrant.cohorts.store import stream_images, write_images
-from calibrant.cohorts.studies import Cohort, Exclusion, field_columns
+from calibrant.cohorts.studies import CONTENT, Cohort, Exclusion, field_columns
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_parquet, write_parquet
 from calibrant.io.fingerprint import digests
@@ -125,6 +125,8 @@ def _new_studies(additions: Path, cohort: Cohort) -> pd.DataFrame:
     wanted = field_columns(cohort.studies)
     if absent := [column.removeprefix(FIELD) for column in wanted if column not in added]:
         raise InputError(f"the prompt names {{{absent[0]}}}, which ingest.additions lacks")
+    if CONTENT in cohort.studies:
+        added[CONTENT] = added_keys(added)
     added = added.drop(columns=[name for name in field_columns(added) if name not in wanted])
     added = added[~added["study_id"].isin(cohort.studies["study_id"])]
     patients = pd.concat([cohort.studies["patient_id"], added["patient_id"]], ignore_index=True)

@@ -15,6 +15,7 @@ from calibrant.errors import InputError
 from calibrant.prompts import FIELD
 
 COLUMNS = ["study_id", "patient_id", "date", "image", "report", "labelled", *CONDITIONS]
+CONTENT = "content"  # In a cohort of questions: what a question shares with its repeats.
 NAME_THE_VIEWS = "give the manifest a `view` column, or Open-i its indiana_projections.csv"
 
 
@@ -106,7 +107,7 @@ def assemble(
         labels = pd.DataFrame(columns=["labelled", *CONDITIONS], dtype="int8")
     labels = labels.reindex(studies.index, fill_value=0)
     kept = with_origin(pd.concat([studies, labels], axis=1)[reason == ""]).reset_index()
-    kept = kept[[*COLUMNS, *ORIGIN, *field_columns(kept)]]
+    kept = kept[[*COLUMNS, *ORIGIN, *kept.filter([CONTENT]), *field_columns(kept)]]
     kept = kept.astype({"labelled": bool, "by_people": bool})
     kept = kept.astype({"date": "datetime64[s]", "patient_id": "str", "report": "str"})
     left_out = reason[reason != ""].sort_index().reset_index()

@@ -8,6 +8,7 @@ import pandas as pd
 
 from calibrant.cohorts.patients import patient_keys
 from calibrant.cohorts.store import stream_images
+from calibrant.cohorts.studies import CONTENT
 from calibrant.io.artifacts import write_parquet
 from calibrant.live import probes
 from calibrant.live.image_gate import (
@@ -64,6 +65,7 @@ def freeze(run: FinishedRun, release: Release, machine: Machine) -> None:
     patients = pd.concat([fitted["patient_id"], pd.Series(run.trained_elsewhere, dtype="str")])
     seen = [
         *patient_marks(patients),
+        *(patient_marks(fitted[CONTENT]) if release.takes_questions else ()),
         *study_marks(fitted["study_id"]),
         *filter(None, prompt_marks(fitted, release)),
         *(image_mark(one) for _, one in stream_images(run.images, fitted["study_id"])),

@@ -86,6 +86,13 @@ class Index:
         ]
         return [study for rank, study in found if rank == min(found)[0]]
 
+    def asker(self, content: str) -> str:
+        """The patient for whom this question first counted, or ""."""
+        query = """SELECT patient FROM names JOIN studies USING (study_id)
+            WHERE name = ? AND rank = ? AND eligible = 1 ORDER BY studies.rowid LIMIT 1"""
+        found = self.database.execute(query, (content, SENT_AS)).fetchone()
+        return str(found[0]) if found else ""
+
     def studies_so_far(self, patients: Iterable[str]) -> dict[str, int]:
         """Each patient's eligible studies, under any release."""
         query = "SELECT count(*) FROM studies WHERE patient = ? AND eligible = 1"

@@ -40,7 +40,7 @@ def were_trained_on(studies: pd.DataFrame, release: Release) -> pd.Series:
     asked = studies["content"] if release.takes_questions else patients.str[:0]
     marks = [
         patient_marks(patients).where(patients != "", ""),
-        patient_marks(asked).where(asked != "", ""),  # In a cohort without users, it is one.
+        patient_marks(asked).where(asked != "", ""),  # A question is marked as a patient is.
         prompt_marks(studies, release),
         studies["pixels"].map(image_mark, na_action="ignore"),
         study_marks(studies["study_id"]).where((patients == "") & (asked == ""), ""),

@@ -10,6 +10,7 @@ import pandas as pd
 
 from calibrant import kinds
 from calibrant.cohorts.store import has_images
+from calibrant.cohorts.studies import CONTENT
 from calibrant.criteria.rouge_l import RougeL
 from calibrant.errors import InputError
 from calibrant.io.artifacts import read_json, read_parquet
@@ -170,7 +171,7 @@ def _finished_run(params: Params) -> "FinishedRun":
     from calibrant.live.probes import COUNT
     from calibrant.models.hub import locate
 
-    fields = [FIELD + name for name in params.prompt_columns]
+    fields = [FIELD + name for name in params.prompt_columns] + [CONTENT] * params.answers
     who, annotator = ["study_id", "patient_id", *fields], outputs.read_drafting().annotator
     studies = read_parquet(DATA / "fit/scores.parquet")
     studies = studies.join(read_parquet(outputs.FEATURES, annotator.columns))

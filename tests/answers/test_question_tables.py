@@ -105,6 +105,12 @@ def test_a_question_that_two_users_asked_stays_with_the_first(read):
     assert cohort.reasons() == {"same question as another user's": 1}
 
 
+def test_a_decimal_point_makes_another_question(read):
+    asked = {"a": "Is 1.5 whole?", "b": "Is 15 whole?", "c": "is 15 whole."}
+    cohort = read([{"user": user, "question": text, "answer": "x"} for user, text in asked.items()])
+    assert set(cohort.studies["patient_id"]) == {"a", "b"}
+
+
 def test_questions_without_a_reference_are_counted_unless_verdicts_judge(read):
     rows = [*ROWS, {"id": 1, "question": "Why?"}, {"id": 2, "question": "", "references": ["x"]}]
     assert read(rows).reasons() == {"no question": 1, "no reference": 1}

@@ -119,6 +119,27 @@ def test_one_user_has_a_limit_and_a_question_without_one_has_none(triage):
     assert reasons.str.startswith("score").sum() == 16
 
 
+def test_a_popular_question_counts_for_its_first_user_alone(triage):
+    popular = sums(1, 1000, skill=1)[0]
+    for night, counted in (("a", 1), ("b", 0)):
+        rows = [popular | {"id": f"{night}{at}", "user": f"{night}{at}"} for at in range(20)]
+        reasons = triage(rows, keys=(*ASKED, "user"))["reason"]
+        assert (reasons != Reason.ASKED_BEFORE).sum() == counted
+
+
+@pytest.mark.slow
+def test_a_fitted_question_of_a_table_is_recognised_whoever_asks_it(triage, calibrant, tmp_path):
+    rows = [row | {"user": f"u{row['id']}"} for row in sums(200)]
+    cohort = str(save(rows, tmp_path / "users.jsonl"))
+    run_stages(STAGES, {"ingest.cohort": cohort, "generate.samples": cohort})
+    calibrant("release", "--promote")
+    splits = read_parquet(Path("data/fit/scores.parquet")).set_index("study_id")["split"]
+    again = [row | {"id": f"n{row['id']}", "user": f"n{row['id']}"} for row in rows]
+    reasons = triage(again, keys=(*ASKED, "user"))["reason"]
+    fitted = {row["question"] for row in rows if splits[str(row["id"])] in ("tuning", "training")}
+    assert fitted and set(reasons.index[reasons == TRAINED]) == fitted
+
+
 def test_a_shift_holds_and_a_breach_suspends(triage, calibrant, tmp_path):
     rows = sums(150, 1000, skill=0.2)
     assert Reason.SHIFTED in set(triage(rows)["reason"])

@@ -15,7 +15,7 @@ import pandas as pd
 from calibrant.cohorts.fields import copies_answer, stored_fields
 from calibrant.cohorts.images.table import DATE, IMAGE, read_dates, read_id_column
 from calibrant.cohorts.patients import PATIENT, one_spelling
-from calibrant.cohorts.studies import Cohort, Exclusion, assemble, field_columns
+from calibrant.cohorts.studies import CONTENT, Cohort, Exclusion, assemble, field_columns
 from calibrant.criteria import REFERENCE_SEPARATOR, alternatives
 from calibrant.io.hashes import content_key
 from calibrant.io.tables.columns import find_column, refuse_cells, require_column, texts
@@ -32,7 +32,10 @@ REFERENCES = (
 )
 GROUP = (*PATIENT, "user_id", "user", "group_id", "group")
 EXPECTED = (*ID, *QUESTION, *CONTEXT, *REFERENCES, *GROUP, *DATE)
-_INCIDENTAL = re.compile("[\\s?!.,;:'\"\u00bf\u00a1\u2018\u2019\u201c\u201d\u3002]+")
+# A mark between digits is part of the question: 1.5 is not 15.
+_INCIDENTAL = re.compile(
+    r"(?!(?<=\d)[.,:]\d)[\s?!.,;:'\"\u00bf\u00a1\u2018\u2019\u201c\u201d\u3002]"
+)
 
 
 class Questions:
@@ -58,8 +61,9 @@ class Questions:
         if (studies["report"] != "").any() and not find_column(table, "aligned"):
             reason[studies["report"] == ""] = Exclusion.NO_REFERENCE.value
         reason[studies["blank"]] = Exclusion.NO_QUESTION.value
+        studies[CONTENT] = studies["asked"].map(_question_key).astype("str")
         kept = studies[reason == ""]
-        keys = kept["asked"].map(_question_key)
+        keys = kept[CONTENT]
         askers = kept.groupby(keys)["patient_id"].first().to_dict()
         repeated = kept.index[keys.map(askers) != kept["patient_id"]]
         reason[repeated] = Exclusion.REPEATED_QUESTION.value
@@ -68,16 +72,21 @@ class Questions:
 
 
 def asked_by_another(added: pd.DataFrame, askers: Mapping[str, str]) -> pd.Series:
-    """Which questions of a study folder someone else has asked, in the cohort or above.
+    """Which questions of a study folder someone else has asked, in the cohort or above."""
+    keys = added[CONTENT].mask(added[CONTENT] == "")
+    first = added.groupby(keys)["patient_id"].first().to_dict() | dict(askers)
+    return keys.notna() & (keys.map(first) != added["patient_id"])
 
-    An audited question's id ends in its key. Any other is known by its prompt's columns.
-    """
+
+def added_keys(added: pd.DataFrame) -> pd.Series:
+    """An audited question's id ends in its key. Any other is known by its prompt's columns."""
+    if CONTENT in added:
+        return added[CONTENT]
     keys = added["study_id"].str.extract("~(q[0-9a-f]{16})$")[0]
     fields = added[field_columns(added)].rename(columns=lambda name: name.removeprefix(FIELD))
     if find_column(fields, *QUESTION):
         keys = keys.fillna(_asked(fields).map(_question_key))
-    first = added.groupby(keys)["patient_id"].first().to_dict() | dict(askers)
-    return keys.notna() & (keys.map(first) != added["patient_id"])
+    return keys.fillna("")
 
 
 def read_asked(path: Path) -> dict[str, dict[str, str]]:

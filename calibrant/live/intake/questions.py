@@ -11,7 +11,9 @@ from calibrant.cohorts.images.table import read_dates, read_id_column
 from calibrant.cohorts.patients import study_keys
 from calibrant.io.tables.columns import find_column, refuse_cells, require_column, texts
 from calibrant.live.index import ID, RESPELLED, SENT_AS, Index
+from calibrant.live.intake.arrivals import Arrival
 from calibrant.live.intake.listing import days
+from calibrant.live.reasons import Reason
 from calibrant.prompts import FIELD
 
 
@@ -24,6 +26,18 @@ def about_questions(table: pd.DataFrame, ids: pd.Series) -> pd.DataFrame:
         refuse_cells(table, column, (keys != "") & (keys != first), fault)
     users = read_id_column(table, GROUP)
     return pd.DataFrame({"patient_id": users, "day": days(read_dates(table)), "content": keys})
+
+
+def mark_repeats(arrivals: Sequence[Arrival], index: Index) -> None:
+    """As in the cohort, a question counts only for the first user who asks it. Otherwise one
+    popular question with a wrong answer could be most of what passes."""
+    askers: dict[str, str] = {}
+    for arrival in arrivals:
+        if (key := arrival.content) and not arrival.fault:
+            if key not in askers:
+                askers[key] = index.asker(key) or arrival.patient
+            if askers[key] != arrival.patient:
+                arrival.fault = Reason.ASKED_BEFORE
 
 
 def question_fields(table: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:

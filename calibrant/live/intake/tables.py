@@ -23,7 +23,7 @@ from calibrant.live.intake.listing import (
     image_rows,
     report_fields,
 )
-from calibrant.live.intake.questions import about_questions, question_fields
+from calibrant.live.intake.questions import about_questions, mark_repeats, question_fields
 from calibrant.live.intake.samples import given_samples
 from calibrant.live.reasons import Reason
 from calibrant.live.release import Release
@@ -62,7 +62,10 @@ def table_arrivals(
     intake.ignored = len(others)
     whole = [arrival for arrival, files in found.values() if not files]
     listed = [file for _, files in found.values() for file in files]
-    return sorted(whole, key=lambda arrival: arrival.turn), listed
+    whole.sort(key=lambda arrival: arrival.turn)
+    if release.takes_questions:
+        mark_repeats(whole, intake.index)
+    return whole, listed
 
 
 def _of_table(entry: Entry, inbox: Inbox, intake: Intake, release: Release) -> Iterator[Listed]:
