@@ -30,6 +30,7 @@ def in_child(arguments, prepare):
         try:
             torch.set_num_threads(1)
             sys.stdout = sys.stderr = io.StringIO()
+            sys.dont_write_bytecode = True  # Python would keep a .pyc file that a fault cut short.
             prepare()
             os._exit(main([str(argument) for argument in arguments]))
         finally:

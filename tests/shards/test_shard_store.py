@@ -112,7 +112,8 @@ def test_a_killed_run_resumes_to_the_unbroken_result(tmp_path, victim):
 
 
 @pytest.mark.parametrize("room", [0, 20_000, 150_000, 400_000])
-def test_a_run_that_could_not_write_resumes_to_the_unbroken_result(tmp_path, room):
+def test_a_run_that_could_not_write_resumes_to_the_unbroken_result(tmp_path, monkeypatch, room):
+    monkeypatch.setattr("sys.dont_write_bytecode", True)  # The limit would cut .pyc files short.
     items, limits = numbered(0, 40), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
     try:
