@@ -1,60 +1,94 @@
-"""The manual's examples run, its commands parse, and its links lead somewhere."""
+"""Each page's shell and Python examples run, in order, on small generated data."""
 
-import re
-import shlex
+import os
 import shutil
+from pathlib import Path
 
-import numpy as np
 import pytest
 
-from calibrant.cli import parse
-from calibrant.workspace.params import change_params, parse_assignments
+from calibrant import read_cohort
 
-from .driver import ROOT
+from . import readers_files
+from .driver import Workspace
+from .manual import PAGES, blocks
 
-PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+# Where a page's examples start, if not in a finished run.
+STARTS = {
+    **dict.fromkeys(["live.md", "image-gate.md", "ruling-out.md", "validation.md"], "released"),
+    **dict.fromkeys(["audit.md", "review.md", "schedules.md"], "triaged"),
+}
+# The real command, except that each new workspace then gets small models.
+PRELUDE = """
+set -euo pipefail
+calibrant() {
+    command calibrant "$@"
+    if [[ $1 == init ]]; then python "$SHRINK" "$SMALL" "$2"; fi
+}
+"""
 
 
-def blocks(name, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[name].read_text(), re.M | re.S)
+def examples(name):
+    """All but the installation, which test_installed.py covers."""
+    return [block for block in blocks(name, "sh", "python") if "-m venv" not in block[1]]
 
 
-@pytest.mark.parametrize("name", [name for name in PAGES if blocks(name, "python")])
-def test_python_examples_run(name, finished, manifest, monkeypatch):
-    monkeypatch.chdir(finished.path)
-    shutil.copytree(manifest.parent / "demo", "data/demo", dirs_exist_ok=True)
-    shutil.copy(next(manifest.parent.glob("*.jpg")), "chest.jpg")
-    rng = np.random.default_rng(0)
-    labels, scores = rng.integers(5, size=500), rng.random(500)
-    given = {  # What the examples take the reader to have.
-        "logits": rng.normal(size=(500, 5)) + 2 * np.eye(5)[labels],
-        "labels": labels,
-        "new_logits": rng.normal(size=(9, 5)),
-        "scores": scores,
-        "aligned": rng.random(500) < scores,
-        "patients": rng.integers(300, size=500),
-        "new_scores": rng.random(9),
+def cases():
+    for name in PAGES:
+        if languages := {language for language, _ in examples(name)}:
+            yield pytest.param(name, marks=[pytest.mark.slow] * ("sh" in languages))
+
+
+@pytest.fixture(scope="session")
+def beside(tmp_path_factory, manifest):
+    """What lies beside the reader's workspace."""
+    folder = tmp_path_factory.mktemp("beside")
+    (folder / "cohort").symlink_to(manifest.parent)
+    readers_files.write_new_studies(folder, tmp_path_factory.mktemp("april"))
+    readers_files.write_questions(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def released(first_run, tmp_path_factory):
+    workspace = first_run[0].copy(tmp_path_factory.mktemp("released") / "workspace")
+    workspace.calibrant("release")
+    return workspace
+
+
+@pytest.fixture(scope="session")
+def triaged(released, beside, tmp_path_factory):
+    workspace = released.copy(tmp_path_factory.mktemp("triaged") / "workspace")
+    workspace.calibrant("triage", beside / "inbox")
+    return workspace
+
+
+@pytest.fixture
+def workspace(name, request, first_run, beside, manifest, tmp_path):
+    start = request.getfixturevalue(STARTS[name]) if name in STARTS else first_run[0]
+    workspace = start.copy(tmp_path / "workspace")
+    workspace.env |= {
+        "SHRINK": str(Path(__file__).with_name("shrink.py")),
+        "SMALL": str(first_run[0].path),
     }
-    namespace = dict(given)
-    for block in blocks(name, "python"):
-        exec(block, namespace)
-    assert namespace.keys() > {*given, "__builtins__"}
+    for file in beside.iterdir():
+        (tmp_path / file.name).symlink_to(file)
+    readers_files.write_arrays(workspace.path)
+    shutil.copy(min(manifest.parent.glob("*.jpg")), workspace / "chest.jpg")
+    if name == "openi.md":  # It starts with the download, in a folder of its own.
+        readers_files.write_openi(tmp_path / "downloads", read_cohort(manifest.parent / "demo"))
+        return Workspace(tmp_path / "downloads", workspace.env)
+    return workspace
 
 
-@pytest.mark.parametrize("name", [name for name in PAGES if blocks(name, "sh")])
-def test_commands_and_their_settings_exist(name, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copy(ROOT / "params.yaml", tmp_path)
-    for line in "".join(blocks(name, "sh")).replace("\\\n", " ").splitlines():
-        for command in line.split("&&"):
-            program, *words = shlex.split(command, comments=True) or [""]
-            if program.removeprefix(".venv/bin/") == "calibrant":
-                change_params(parse_assignments(getattr(parse(words), "set", [])))
-            elif program == "python" and words[0].startswith("benchmarks/"):
-                assert (ROOT / words[0]).is_file()
-
-
-@pytest.mark.parametrize("name", PAGES)
-def test_links_lead_somewhere(name):
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", PAGES[name].read_text()):
-        assert (PAGES[name].parent / target).exists(), target
+@pytest.mark.parametrize("name", list(cases()))
+def test_the_examples_run(name, workspace, nli_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(workspace.path)
+    namespace, last_folder = readers_files.arrays(), tmp_path / "last-folder"
+    for language, code in examples(name):
+        code = code.replace("cross-encoder/nli-deberta-v3-xsmall", str(nli_model))
+        if language == "python":
+            exec(compile(code, name, "exec"), namespace)
+        else:
+            script = f"{PRELUDE}{code}\npwd > '{last_folder}'"
+            print(code, Workspace(Path.cwd(), workspace.env).call("bash", "-c", script).text)
+            os.chdir(last_folder.read_text().strip())
