@@ -12,11 +12,8 @@ from . import readers_files
 from .driver import Workspace
 from .manual import PAGES, blocks
 
-# Where a page's examples start, if not in a finished run.
-STARTS = {
-    **dict.fromkeys(["live.md", "image-gate.md", "ruling-out.md", "validation.md"], "released"),
-    **dict.fromkeys(["audit.md", "review.md", "schedules.md"], "triaged"),
-}
+# Their examples start with a live release. All others start in a finished run.
+LIVE = {"audit.md", "image-gate.md", "review.md", "ruling-out.md", "schedules.md"}
 # The real command, except that each new workspace then gets small models.
 PRELUDE = """
 set -euo pipefail
@@ -55,16 +52,9 @@ def released(first_run, tmp_path_factory):
     return workspace
 
 
-@pytest.fixture(scope="session")
-def triaged(released, beside, tmp_path_factory):
-    workspace = released.copy(tmp_path_factory.mktemp("triaged") / "workspace")
-    workspace.calibrant("triage", beside / "inbox")
-    return workspace
-
-
 @pytest.fixture
 def workspace(name, request, first_run, beside, manifest, tmp_path):
-    start = request.getfixturevalue(STARTS[name]) if name in STARTS else first_run[0]
+    start = request.getfixturevalue("released") if name in LIVE else first_run[0]
     workspace = start.copy(tmp_path / "workspace")
     workspace.env |= {
         "SHRINK": str(Path(__file__).with_name("shrink.py")),
