@@ -1,6 +1,5 @@
-"""Give a new workspace a small one's models and cache: `shrink.py SMALL NEW`."""
+"""Give a new workspace a small one's models: `shrink.py SMALL NEW`."""
 
-import shutil
 import sys
 from pathlib import Path
 
@@ -23,5 +22,3 @@ if __name__ == "__main__":
     for group, keys in taken.items():
         values[group].update({key: given[group][key] for key in keys or given[group]})
     yaml.dump(values, new / "params.yaml")
-    if not (new / ".dvc/cache/runs").exists():
-        shutil.copytree(small / ".dvc/cache", new / ".dvc/cache", dirs_exist_ok=True)
