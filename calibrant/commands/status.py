@@ -38,5 +38,5 @@ def run(args: Namespace) -> int:
         for line in status_lines(ledger.LEDGER, name):
             print(line)
     if why := ledger.suspension():
-        print(f"Passing is suspended: {why}")
+        print(f"Nothing passes: {why}")
     return int(not healthy or bool(why))
