@@ -115,7 +115,7 @@ def _require_criterion(params: Params, known: np.ndarray, waiting: int) -> None:
     if waiting and (wants_verdicts or not known.all()):
         raise InputError(
             f"only verdicts can judge these drafts, and {waiting:,} of the sample still wait for "
-            "a reader: go on with `calibrant review`."
+            "a reader: go on with `calibrant review --calibrate`."
         )
     if wants_verdicts or not known.all():
         raise InputError(NO_VERDICTS if wants_verdicts else NO_REFERENCES)

@@ -3,9 +3,13 @@
 from argparse import ArgumentParser, Namespace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from calibrant.errors import InputError
 from calibrant.progress import log
+
+if TYPE_CHECKING:
+    from calibrant.workspace.schedule import ScheduledJob
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -36,28 +40,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from tzlocal import get_localzone_name
-
     from calibrant.flows.environment import configure_prefect
     from calibrant.tasks.settings.file import load_params
     from calibrant.workspace import root, schedule
 
-    if args.triage_cron and not args.inbox:
-        raise InputError("--triage-cron needs --inbox.")
-    zone = args.timezone or get_localzone_name() or "UTC"
-    jobs = [schedule.ScheduledJob("pipeline", args.cron, zone, None, args.retry_delay)]
-    for name, source, cron in (
-        ("triage", args.inbox, args.triage_cron),
-        ("audit", args.reports, args.audit_cron),
-    ):
-        if source and not source.exists():
-            raise InputError(f"{source} does not exist.")
-        if source or cron:
-            place = str(source.absolute()) if source else None
-            jobs.append(
-                schedule.ScheduledJob(name, cron or args.cron, zone, place, args.retry_delay)
-            )
-            jobs[-1].no_patient_seen = args.no_patient_seen
+    jobs = _jobs(args)
     due = {job.name: job.due_after(datetime.now(UTC)) for job in jobs}
 
     with root.enter() as workspace:
@@ -81,3 +68,25 @@ def run(args: Namespace) -> None:
             for name, moment in due.items():
                 log.info("The next %s: %s", name, f"{moment:%Y-%m-%d %H:%M %Z}")
             serve_jobs(workspace, jobs)
+
+
+def _jobs(args: Namespace) -> list["ScheduledJob"]:
+    from tzlocal import get_localzone_name
+
+    from calibrant.workspace.schedule import ScheduledJob
+
+    if args.triage_cron and not args.inbox:
+        raise InputError("--triage-cron needs --inbox.")
+    zone = args.timezone or get_localzone_name() or "UTC"
+    jobs = [ScheduledJob("pipeline", args.cron, zone, None, args.retry_delay)]
+    for name, source, cron in (
+        ("triage", args.inbox, args.triage_cron),
+        ("audit", args.reports, args.audit_cron),
+    ):
+        if source and not source.exists():
+            raise InputError(f"{source} does not exist.")
+        if source or cron:
+            place = str(source.absolute()) if source else None
+            jobs.append(ScheduledJob(name, cron or args.cron, zone, place, args.retry_delay))
+            jobs[-1].no_patient_seen = args.no_patient_seen
+    return jobs

@@ -56,13 +56,20 @@ class Audit:
 
     def _outcomes(self, reports: Reports) -> pd.DataFrame:
         outcomes = pd.DataFrame(list(reports.new.values())).assign(study_id=list(reports.new))
-        columns = "release, day, rowid, batch"
+        columns = "release, day, rowid, batch, aligned"
         outcomes = outcomes.join(self.index.look_up(columns, outcomes["study_id"]))
         outcomes = outcomes.sort_values(["day", "rowid"], ignore_index=True)
-        outcomes = self._judgeable(outcomes, reports).assign(aligned=False)
-        for name, some in outcomes.groupby("release"):
+        unjudged = self._unjudged(outcomes)
+        outcomes = self._usable(outcomes, unjudged, reports).assign(aligned=None)
+        for name, some in outcomes[~unjudged[outcomes.index]].groupby("release"):
             outcomes.loc[some.index, "aligned"] = self._judge(self.releases(str(name)), some)
-        return outcomes[_KEPT]
+        return outcomes[_KEPT].astype({"aligned": "boolean"})
+
+    def _unjudged(self, outcomes: pd.DataFrame) -> pd.Series:
+        """Under a release that readers calibrated, a report judges nothing. It is kept all the
+        same, to rule findings out and to join the cohort, unless it would replace a verdict."""
+        by_readers = outcomes["release"].map(lambda name: self.releases(name).settings.by_readers)
+        return by_readers & outcomes[["verdict", "aligned"]].isna().all(axis=1)
 
     def _record(self, outcomes: pd.DataFrame, names: list[str]) -> None:
         """In one batch, so that no report is recorded without the breach that it shows."""
@@ -92,11 +99,13 @@ class Audit:
             record.write_record(folder, ended, breaches=breaches, promises=found, at=at)
         self.index.catch_up()
 
-    def _judgeable(self, outcomes: pd.DataFrame, reports: Reports) -> pd.DataFrame:
+    def _usable(
+        self, outcomes: pd.DataFrame, unjudged: pd.Series, reports: Reports
+    ) -> pd.DataFrame:
         """Each study needs what its release was calibrated on: a verdict, or else a report."""
         by_release = outcomes.groupby("release")
         usable = pd.concat(self.releases(str(name)).can_judge(some) for name, some in by_release)
-        usable = usable.sort_index()
+        usable = usable.sort_index() | unjudged
         if not usable.any():
             return outcomes  # for the judge to refuse, with the cause
         for study in outcomes.loc[~usable, "study_id"]:

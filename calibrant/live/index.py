@@ -135,13 +135,16 @@ class Index:
     def _add_outcomes(self, batch: str) -> None:
         table = read_parquet(self.ledger.folder / batch / OUTCOMES)
         (count,) = self.database.execute("SELECT coalesce(max(rowid), 0) FROM reports").fetchone()
+        judged = table["aligned"].notna().tolist()
         # An amended report takes the place of the first, so that the sequence only ever grows.
         self.database.executemany(
             """UPDATE studies SET aligned = ?, report_batch = ?,
                report_order = coalesce(report_order, ?) WHERE study_id = ?""",
             (
-                (row.aligned, batch, order, row.study_id)
-                for order, row in enumerate(table.itertuples(), count)
+                (bool(row.aligned), batch, count + at, row.study_id)
+                if judged[at]
+                else (None, batch, None, row.study_id)
+                for at, row in enumerate(table.itertuples())
             ),
         )
         self.database.executemany(

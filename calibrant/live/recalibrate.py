@@ -66,13 +66,13 @@ def _window(release: Release, index: Index, since: datetime.date) -> pd.DataFram
 
     As in triage, a patient's studies from before the window count towards the limit.
     """
-    columns = "study_id, patient, day, batch, report_batch"
+    columns = "study_id, patient, day, batch, report_batch, aligned"
     condition = f"eligible AND day >= ? AND {WITHIN_LIMIT} ORDER BY rowid"
     studies = index.studies(columns, condition, since.isoformat(), release.most_studies)
     studies["verdict"] = studies["study_id"].map(sample.verdicts_on(index.ledger)["verdict"])
     judged = studies["report_batch"].notna()
     if release.criterion.needs == "verdict":
-        judged |= studies["verdict"].notna()
+        judged = studies[["aligned", "verdict"]].notna().any(axis=1)
     studies = studies[until_most_are_in(studies["day"], judged)]
     if studies.empty:
         fault = f"no day since {since} has most of its reports: run `calibrant audit`."
@@ -136,7 +136,8 @@ def _judge(
     # A verdict says nothing of another draft than the one that was read.
     same = index.stored(ledger.DECISIONS, studies)["draft"] == assessed["draft"]
     by_verdict, verdicts = models.release.criterion.needs == "verdict", studies["verdict"][same]
-    reported = studies[studies["report_batch"].notna() & (same | (not by_verdict))]
+    known = studies["aligned"].notna() & same if by_verdict else studies["report_batch"].notna()
+    reported = studies[known]
     aligned = pd.Series(np.nan, studies.index)
     if len(reported):
         outcomes = index.stored(ledger.OUTCOMES, reported, "report_batch")

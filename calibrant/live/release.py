@@ -71,7 +71,8 @@ class Settings:
     signature: dict[str, Any] = field(default_factory=dict)  # of a model that runs elsewhere
     rule_out_alpha: float | None = None
     undetected: list[str] = field(default_factory=list)  # the conditions that the labeler misses
-    # What its readers' sample may spend. The rest is for larger samples, so the promise is delta's.
+    by_readers: bool = False  # Verdicts on a sample calibrated; the criterion judged the test.
+    # What that sample may spend. The rest is for larger samples, so the promise is delta's.
     share_of_delta: float = 1.0
 
 

@@ -23,6 +23,7 @@ _SOURCES = (
     "takes every skip and missing verdict for an error, and allows for repeat patients and for "
     "daily looks. Verdicts on studies that a reader picked don't count."
 )
+_REPORTS_KEPT = "Readers calibrated this release, so later reports are kept, but judge no draft."
 _MONTHS = (
     "Later reports, by the month of the study. Held drafts had the score to pass, but a shift or "
     "a breach held them back. Intervals allow for repeat patients. At worst, every missing report "
@@ -38,14 +39,20 @@ class Account:
     promise: Promise
     months: pd.DataFrame
 
+    @property
+    def by_readers_alone(self) -> bool:
+        """Then the months would say that no report has come, though reports judge nothing."""
+        return self.release.settings.by_readers and not self.months["error"].notna().any()
+
 
 def as_text(account: Account) -> str:
     release, promise, say = account.release, account.promise, account.release.worded
-    tables = []
+    tables, alone = [], account.by_readers_alone
     if promise.drafts:
-        tables = [_source_table(account), _own_months(account)]
+        tables = [_source_table(account), *[_own_months(account)] * (not alone)]
         tables = [f"{table.to_string(index=False)}\n" for table in tables]
-    said = [*sentences(account.months), *grounds(promise), advice(promise), release.caveat()]
+    counts = [_REPORTS_KEPT] if alone else sentences(account.months)
+    said = [*counts, *grounds(promise), advice(promise), release.caveat()]
     return "\n".join([say(headline(promise)), *tables, *map(say, filter(None, said))])
 
 
@@ -138,6 +145,9 @@ def _add_release(page: "Page", account: Account, told: bool) -> None:
     if not promise.drafts:
         return
     page.table(_source_table(account), say(_SOURCES))
+    if account.by_readers_alone:
+        page.text(say(_REPORTS_KEPT))
+        return
     if counts := sentences(account.months):
         page.text(say(" ".join(["The rest is by later reports alone.", *counts])))
     if account.months["error"].notna().any():

@@ -229,6 +229,7 @@ def _settings(params: Params) -> Settings:
     return Settings(
         alpha=params.select.alpha,
         delta=params.select.delta,
+        by_readers=bool(outputs.read_sample()),
         share_of_delta=outputs.read_sample().get("share_of_delta", 1.0),
         by_finding=params.select.strata == "finding",
         # That of the run, which may have been made on another machine.

@@ -182,7 +182,6 @@ def _facts(params: Params) -> Facts:
         undetected=label.get("undetected", []),
         references_by_people=bool(label.get("references_by_people")),
         trained_elsewhere=elsewhere if params.outside_generator else "",
-        by_readers=bool(outputs.read_sample()),
     )
 
 

@@ -130,7 +130,7 @@ def test_an_older_release_decides_and_is_audited_as_before(
     pd.testing.assert_frame_equal(new[old.columns], old, rtol=0, atol=1e-9)
     assert len(new) == 200 and 0 < new["passed"].sum() < 200
     outcomes = recorded(now, ledger.OUTCOMES)
-    assert outcomes["aligned"].equals(recorded(then, ledger.OUTCOMES)["aligned"])
+    assert outcomes["aligned"].astype(bool).equals(recorded(then, ledger.OUTCOMES)["aligned"])
     assert len(outcomes) == 200
 
     release = Release.open(releases.FOLDER / live_release())

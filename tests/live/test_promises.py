@@ -13,6 +13,8 @@ from calibrant.conformal.selection.promise import State, overall, weigh
 from calibrant.errors import InputError
 from calibrant.io.tables.read import read_table
 from calibrant.live import sample, verdicts
+from calibrant.live.audit import Audit
+from calibrant.live.intake.inbox import Inbox
 from calibrant.live.recalibrate import _judge
 from calibrant.live.release import Release
 from calibrant.live.verdicts import ALIGNED, AUDIT, DEALT, MISALIGNED, PICKED, SKIPPED
@@ -151,6 +153,7 @@ def test_sampled_verdicts_in_recalibration(needs, expected):
     """The first two have an aligned outcome, and the last has been drafted differently."""
     studies = pd.DataFrame({"report_batch": ["a", "a", None, None, None]})
     studies = studies.assign(verdict=[np.nan, 0, 1, np.nan, 1], draft="a")
+    studies["aligned"] = [1, 1, None, None, None]
     release = SimpleNamespace(criterion=SimpleNamespace(needs=needs), worded=str)
     models = SimpleNamespace(release=release, judge=lambda some, _: np.ones(len(some), bool))
     index = SimpleNamespace(stored=lambda file, some, *_: some)
@@ -163,6 +166,20 @@ def test_a_release_promises_its_whole_delta_and_its_exact_alpha(nights):
     part = replace(whole, settings=replace(whole.settings, share_of_delta=0.75))
     assert "probability 90%, at most 20.5% of" in part.promise()
     assert (whole.selector.delta, part.selector.delta) == (0.1, pytest.approx(0.075))
+
+
+def test_reports_are_kept_but_judge_nothing_where_readers_calibrated(
+    nights, passed, audit, tmp_path
+):
+    settings = replace(nights.release.settings, by_readers=True)
+    nights.release, studies = replace(nights.release, settings=settings), passed(60)
+    studies[["study_id"]].assign(report="Clear lungs.").to_csv(tmp_path / "r.csv", index=False)
+    reports = Inbox(tmp_path / "r.csv", nights.index)
+    audit(studies[:2], False)
+    Audit(nights.index, lambda name: nights.release, None).run(reports)
+    assert nights.index.studies("report_batch", "cleared")["report_batch"].notna().all()
+    assert audit().rows[0].judged == audit().rows[0].misaligned == 2
+    assert audit(studies[2:5], True).rows[0].judged == 5
 
 
 def test_the_sample_is_a_steady_share():

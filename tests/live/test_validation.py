@@ -199,7 +199,7 @@ def test_a_group_above_alpha_is_flagged_and_only_the_promise_raises_the_alarm(si
     assert "does not prove it" in simulated(40, alpha=0.14)[0]
     text, _ = simulated(40, alpha=0.05)
     assert "Action needed" in text and "contradicts" in text
-    text, _ = simulated(40, alpha=0.05, by_readers=True)
+    text, _ = simulated(40, alpha=0.05, settings={"by_readers": True})
     assert "Action needed" not in text and "test errors are by the automatic criterion" in text
 
 

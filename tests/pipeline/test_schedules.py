@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import time
+from argparse import ArgumentParser
 from datetime import UTC, datetime, timedelta
 
 import httpx
@@ -13,6 +14,7 @@ import pytest
 from websockets.exceptions import WebSocketException
 from websockets.sync.client import connect
 
+from calibrant.commands.serve import _jobs, add_arguments
 from calibrant.errors import InputError
 from calibrant.workspace import schedule
 
@@ -55,6 +57,14 @@ def test_a_restart_hides_no_failure(job):
 def test_a_bad_schedule_is_named(cron, zone):
     with pytest.raises(InputError, match=r"nightly|Paris"):
         schedule.ScheduledJob("pipeline", cron, zone, None, 60).due_after(datetime.now(UTC))
+
+
+def test_an_audit_needs_no_reports_but_triage_needs_an_inbox():
+    add_arguments(parser := ArgumentParser())
+    _, audit = _jobs(parser.parse_args(["--cron", "0 2 * * *", "--audit-cron", "0 5 * * *"]))
+    assert (audit.name, audit.cron, audit.source) == ("audit", "0 5 * * *", None)
+    with pytest.raises(InputError, match="needs --inbox"):
+        _jobs(parser.parse_args(["--cron", "0 2 * * *", "--triage-cron", "0 5 * * *"]))
 
 
 class Server:

@@ -31,7 +31,6 @@ class Facts:
     undetected: list[str] = field(default_factory=list)
     references_by_people: bool = False
     trained_elsewhere: str = ""  # "listed" or "none": the team's word on whom its model has seen
-    by_readers: bool = False  # Verdicts on a sample calibrated; the criterion judged the test.
     gate: str | None = None  # the hash of the image gate that judged the test images
 
 

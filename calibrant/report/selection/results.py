@@ -117,7 +117,7 @@ class Results:
             sentences.append(
                 f"The readers' sample is unfinished: {judge['waiting']:,} of its {judge['drawn']:,}"
                 f" drafts are unread, or have changed since they were read. So {meanwhile} "
-                "calibrates this run. Go on with `calibrant review`."
+                "calibrates this run. Go on with `calibrant review --calibrate`."
             )
         return sentences
 

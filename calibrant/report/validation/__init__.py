@@ -16,7 +16,8 @@ def validation_page(results: Results, day: datetime.date) -> Page:
     unseen = blind_spots(release.annotator, facts.undetected)
     if release.settings.has_verdicts:
         overlooked = "The promise rests on people's verdicts. What they overlook counts as right."
-        unseen = f"{overlooked} {unseen}" if facts.by_readers and overall else overlooked
+        tested = release.settings.by_readers and overall
+        unseen = f"{overlooked} {unseen}" if tested else overlooked
     page.opening(answer, day.isoformat(), unseen, results.contradicts or bool(release.caveat()))
     description.promise(page, release, facts)
     results.show(page)

@@ -57,7 +57,7 @@ def promise(page: Page, release: Release, facts: Facts) -> None:
     )
     page.text(release.promise())
     rule = say("A draft is aligned if ") + f"{release.criterion}."
-    if facts.by_readers:
+    if settings.by_readers:
         rule = say(
             "For the promise, a draft is aligned if readers say so. They judged a sample drawn at "
             "random, in which a draft that was skipped counts as misaligned."

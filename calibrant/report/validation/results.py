@@ -78,7 +78,7 @@ class Results:
     @property
     def tests_the_promise(self) -> bool:
         """Not if calibration had later patients, or another judge."""
-        return not (recalibrated_from(self.release) or self.facts.by_readers)
+        return not (recalibrated_from(self.release) or self.release.settings.by_readers)
 
     @property
     def contradicts(self) -> bool:
@@ -177,7 +177,7 @@ class Results:
     def _notes(self) -> list[str]:
         notes = {
             "Readers' verdicts calibrated this release, but the test errors are by the automatic "
-            "criterion, which may judge otherwise.": self.facts.by_readers,
+            "criterion, which may judge otherwise.": self.release.settings.by_readers,
             "This release was recalibrated on later studies, and its promise is about studies "
             "like those. The test patients are still those of the original cohort.": (
                 recalibrated_from(self.release)

@@ -10,7 +10,7 @@ const PILES = {
   calibration: [
     "Calibration sample",
     "Drawn at random to calibrate. Its score and decision are hidden.",
-    "The next `calibrant run` calibrates on them.",
+    "The next run of calibrant calibrates on them.",
   ],
   audit: ["Audit sample", "Drawn at random for the audit. Its score is hidden."],
   picked: ["Queue", "Verdicts here are kept, but never count as a random sample."],
