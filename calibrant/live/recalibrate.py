@@ -146,6 +146,7 @@ def _judge(
     if by_verdict:
         aligned = aligned.fillna(verdicts)
     aligned[verdicts.index[verdicts == 0]] = 0
-    said = "Calibrating on %d studies, of which %d have no report and count as misaligned."
+    needed = models.release.criterion.needs
+    said = f"Calibrating on %d studies, of which %d have no {needed} and count as misaligned."
     log.info(models.release.worded(said), len(studies), aligned.isna().sum())
     return aligned == 1

@@ -105,8 +105,8 @@ def data(page: Page, release: Release, facts: Facts, tested: tuple[int, int] | N
         page.text(
             say(
                 f"This release has the models of release {found[1]}, and was recalibrated on "
-                f"audited studies from {_years(found[2], found[3])}. Any that lacked a report "
-                "counted as misaligned."
+                f"audited studies from {_years(found[2], found[3])}. Any that lacked a "
+                f"{release.criterion.needs} counted as misaligned."
             )
         )
     if facts.roles:
