@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
@@ -21,7 +22,11 @@ gc.set_threshold(100_000)
 atexit.register(gc.freeze)
 
 # These start first, so that the workers end together, on short groups.
-LONGEST = ["live", "test_one_cache", "test_installed", "test_nothing_is_lost", "test_upgrade"]
+LONGEST = [
+    *("test_triage_command", "test_one_cache"),  # Each builds its folder's workspace.
+    *("test_installed", "test_manual", "test_nothing_is_lost", "test_upgrade"),
+]
+BY_FILE = ("live", "pipeline")  # The workers share their costly fixtures, through `once`.
 
 
 def pytest_xdist_auto_num_workers(config):
@@ -31,20 +36,39 @@ def pytest_xdist_auto_num_workers(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A worker takes a whole folder, and so builds its fixtures once, or one file of pipeline/."""
+    """A worker takes a whole folder, so that its fixtures are built once, or else a whole file."""
 
     def group(item):
         folder = item.path.parent.name
-        return item.path.stem if folder == "pipeline" else folder
+        return item.path.stem if folder in BY_FILE else folder
 
     def turn(item):
         if group(item) in LONGEST:
             return LONGEST.index(group(item))
-        return len(LONGEST) + (item.path.parent.name != "pipeline")
+        return len(LONGEST) + (item.path.parent.name not in BY_FILE)
 
     items.sort(key=turn)
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group(item)))
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory):
+    """A folder that the first worker to need it fills, and that all workers then use."""
+    own = tmp_path_factory.getbasetemp()
+    common = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+    def build(name, fill):
+        folder, done = common / name, common / f"{name}.done"
+        with FileLock(common / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                done.touch()
+        return folder
+
+    return build
 
 
 @pytest.fixture(scope="session")

@@ -86,10 +86,9 @@ def run_stages(stages, changes):
             stage.dump(update_pipeline=False)
 
 
-@pytest.fixture(scope="session")
-def released(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("live") / "workspace"
-    with chdir(folder.parent):
+def run_and_release(parent):
+    folder = parent / "workspace"
+    with chdir(parent):
         assert main(["init", str(folder)]) == 0
         os.chdir(folder)
         save_nli_model(folder / "nli")
@@ -98,7 +97,11 @@ def released(tmp_path_factory):
         error = 1 - json.loads(Path("data/metrics/fit.json").read_text())["aligned"]
         run_stages(["select"], {"select.alpha": round(0.85 * error, 2)})
         assert main(["release"]) == 0
-    return folder
+
+
+@pytest.fixture(scope="session")
+def released(once):
+    return once("released-workspace", run_and_release) / "workspace"
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@ import datetime
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 from calibrant.cohorts.demo.phantom import Scanner
 from calibrant.cohorts.store import stream_images
@@ -69,6 +70,7 @@ def test_reports_find_their_studies_by_any_sure_name(workspace, calibrant, clini
     assert live.audit(later)["new reports"] == 1
 
 
+@pytest.mark.slow
 def test_a_breach_suspends_passing_until_a_new_release(
     workspace, calibrant, clinic, decisions, rerun, tmp_path
 ):

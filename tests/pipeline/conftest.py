@@ -1,14 +1,11 @@
 """One small run of both flows on a generated cohort whose every id and report holds a marker."""
 
-import os
 import select
-import shutil
 import socket
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from filelock import FileLock
 
 from calibrant import read_cohort
 from calibrant.cohorts.demo.population import Population
@@ -29,25 +26,6 @@ SMALL = {
     "sets.trials": 2,
     "sets.runs.digits.train.epochs": 1,
 }
-
-
-@pytest.fixture(scope="session")
-def once(tmp_path_factory):
-    """A folder that the first worker to need it fills, and that all workers then use."""
-    own = tmp_path_factory.getbasetemp()
-    common = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
-
-    def build(name, fill):
-        folder, done = common / name, common / f"{name}.done"
-        with FileLock(common / f"{name}.lock"):
-            if not done.exists():
-                shutil.rmtree(folder, ignore_errors=True)
-                folder.mkdir()
-                fill(folder)
-                done.touch()
-        return folder
-
-    return build
 
 
 @pytest.fixture(scope="session")
