@@ -7,7 +7,8 @@
 
 FOLDER may be any fine-tuned generator. `--teach` gives GPT-2 just the wording and lengths of a
 cohort's reports, in a few minutes. Times include the encoder. Speeds count reports' tokens, and no
-padding.
+padding. For a CPU without bfloat16, give --precision float32 and set ONEDNN_MAX_CPU_ISA=AVX2
+ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2.
 """
 
 import argparse
@@ -21,6 +22,7 @@ import torch
 from finetuning import PAPER, noise_studies, operations
 from machine import describe, matmul_rate, seconds
 
+from calibrant.models.dense import FrozenLinear
 from calibrant.models.runtime import pick_device, pick_dtype
 from calibrant.models.sampling.settings import Sampling
 from calibrant.models.vit_gpt2.finetuning import finetune
@@ -44,7 +46,7 @@ def load(args):
 
 
 def ours(args, images, device):
-    generator = ReportGenerator(load(args), device.type)
+    generator = ReportGenerator(load(args), device.type, args.precision)
     sampling, results = Sampling(SAMPLES, args.length or 256), []
     generator.generate(images[:8], replace(sampling, max_tokens=4))
     time = seconds(lambda: results.extend(generator.generate(images, sampling)), device)
@@ -64,9 +66,16 @@ def theirs(network, images, samples, max_tokens, device):
     return (words + 1).clamp(max=max_tokens).tolist(), time
 
 
+def layer_rate(device, dtype, side=1536):
+    """FLOP/s through oneDNN, which on some CPUs beats the library behind `@`."""
+    weight, rows = torch.randn(2, side, side, device=device, dtype=dtype)
+    product = partial(FrozenLinear(weight, None, dtype), rows)
+    return 2 * side**3 / min(seconds(product, device) for _ in range(8))
+
+
 def compare(args, images, device):
-    dtype = pick_dtype(device)
-    rate = matmul_rate(device, dtype)
+    dtype = pick_dtype(device, args.precision)
+    rate = max(matmul_rate(device, dtype), layer_rate(device, dtype))
     print(f"{describe(device)}: {rate / 1e9:,.0f} GFLOP/s in {dtype}")
     lengths, time = ours(args, images, device)
     speed, share = sum(lengths) / time, len(images) * operations(sum(lengths) / len(images)) / time
@@ -128,6 +137,7 @@ def main():
     parser.add_argument("--teach", type=Path, metavar="COHORT")
     parser.add_argument("--accuracy", action="store_true")
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--precision", default="auto", choices=["auto", "bfloat16", "float32"])
     parser.add_argument("--length", type=int)
     parser.add_argument("--studies", type=int, default=128)
     parser.add_argument("--peer-studies", type=int, nargs="*", default=[2, 4], help="batch sizes")

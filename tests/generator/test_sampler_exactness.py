@@ -10,9 +10,10 @@ from scipy.stats import chi2_contingency, chisquare
 
 from calibrant.models.sampling.settings import Sampling
 from calibrant.models.sampling.tokens import pick_tokens
-from calibrant.models.vit_gpt2.attention import PAGE
+from calibrant.models.vit_gpt2.attention import CACHE_LINE
 from calibrant.models.vit_gpt2.generator import ReportGenerator
 
+PAGE = CACHE_LINE // 4  # positions, in float32
 DEVICES = [
     "cpu",
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
@@ -85,7 +86,7 @@ def test_a_gpu_s_way_of_attending_to_images_gives_the_same(generator, pictures):
 
 def test_logits_are_those_of_transformers_up_to_a_shift(generator, network, pictures):
     seen = []
-    generator._sampler.head.register_forward_hook(lambda _, __, logits: seen.append(logits))
+    generator._sampler.head.logits.register_forward_hook(lambda _, __, logits: seen.append(logits))
     generator._sampler.end_tokens = []
     [result] = generator.generate(pictures[:1], Sampling(1, 70))
     expected = reference_logits(network, pictures[0], result.samples[0].tokens)

@@ -17,11 +17,8 @@ from transformers import GPT2Model
 
 from calibrant.models.vit_gpt2.network import attention_scales
 
-PAGE = 32  # positions stored together: in bfloat16, one cache line
 STUDIES_AT_ONCE = 8  # few enough that their projections stay in a CPU's cache
-
-
-CACHE_LINE = 64
+CACHE_LINE = 64  # bytes
 
 
 class Memory(threading.local):
@@ -50,16 +47,17 @@ class TextAttention:
         config, self.device = gpt2.config, gpt2.wte.weight.device
         self.scales = attention_scales(gpt2)
         self.heads, self.size = config.n_head, config.n_embd // config.n_head
-        pages = math.ceil(length / PAGE)
+        self.span = CACHE_LINE // memory.dtype.itemsize  # the positions in a page
+        pages = math.ceil(length / self.span)
         # Slots are handed out in order, so the memory that no report grows into is never touched.
         self.slots, self.taken = np.zeros((rows, pages), dtype=np.int32), 0
         outer = (config.n_layer, rows * pages, self.heads)
-        self.keys = memory.table("text keys", *outer, self.size, PAGE)
-        self.values = memory.table("text values", *outer, PAGE, self.size)
+        self.keys = memory.table("text keys", *outer, self.size, self.span)
+        self.values = memory.table("text values", *outer, self.span, self.size)
 
     def advance(self, live: np.ndarray, unfinished: np.ndarray, position: int) -> None:
         """Prepare for the rows `live` to get a token. Other `unfinished` rows may fork later."""
-        self.page, self.offset = divmod(position, PAGE)
+        self.page, self.offset = divmod(position, self.span)
         if self.offset == 0:
             self.slots[unfinished, self.page] = self.taken + np.arange(len(unfinished))
             self.taken += len(unfinished)
@@ -67,7 +65,9 @@ class TextAttention:
         self.current = slots[:, -1].long()
         blocks = _lines(slots, self.heads).mT  # (rows, heads, pages)
         self.key_lines = _lines(blocks, self.size).reshape(-1, self.size)
-        self.value_lines = _lines(blocks, PAGE).flatten(0, 1).flatten(1)[:, : position + 1].clone()
+        self.value_lines = (
+            _lines(blocks, self.span).flatten(0, 1).flatten(1)[:, : position + 1].clone()
+        )
 
     def fork(self, source: int, target: int) -> None:
         """Give the row `target` the past of the row `source`. They share the full pages."""

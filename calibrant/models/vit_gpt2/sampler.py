@@ -1,17 +1,29 @@
 """The decoding loop."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from calibrant.models.dense import FrozenLinear, freeze_linears
 from calibrant.models.sampling.settings import Sampling
-from calibrant.models.sampling.tokens import Draws, pick_tokens
+from calibrant.models.sampling.tokens import Draws
 from calibrant.models.vit_gpt2.attention import ImageAttention, Memory, TextAttention
+from calibrant.models.vit_gpt2.head import choose_head
 from calibrant.models.vit_gpt2.network import TANH_GELU, Network, decode
 
 # Logits are worked on in pieces: on a CPU, pieces that the allocator reuses without page faults.
 LOGITS_AT_ONCE = {"cpu": 7 * 2**20, "cuda": 2**28}
+
+
+class SigmoidGelu(nn.Module):
+    """GPT-2's GELU, by (1 + tanh(u)) / 2 = sigmoid(2u). With AVX2, tanh is several times slower."""
+
+    def forward(self, rows: Tensor) -> Tensor:
+        slope = math.sqrt(8 / math.pi)
+        gates = torch.addcmul(rows.new_tensor(slope), rows, rows, value=0.044715 * slope)
+        return gates.mul_(rows).sigmoid_().mul_(rows)
 
 
 class Sampler:
@@ -23,15 +35,16 @@ class Sampler:
         self.start_token, self.end_tokens = network.start_token, network.end_tokens
         decoder = network.model.decoder
         self.gpt2 = decoder.transformer
-        # Softmax ignores a common shift. GPT-2's logits lie near -100, where bfloat16 moves in
-        # steps of 0.5; without the mean embedding they lie around 0.
         head = decoder.lm_head.weight
-        self.head = FrozenLinear(head - head.mean(0), None, dtype)
+        self.head = choose_head(head, self.gpt2.ln_f.weight, dtype)
         self.rows_at_once = max(1, LOGITS_AT_ONCE.get(self.device.type, 2**24) // len(head))
         if self.gpt2.config.activation_function in TANH_GELU:
             for block in self.gpt2.h:
-                block.mlp.c_fc = FrozenLinear.of(block.mlp.c_fc, dtype, gelu="tanh")
-                block.mlp.act = nn.Identity()
+                if self.device.type == "cpu" and dtype == torch.float32:
+                    block.mlp.act = SigmoidGelu()
+                else:
+                    block.mlp.c_fc = FrozenLinear.of(block.mlp.c_fc, dtype, gelu="tanh")
+                    block.mlp.act = nn.Identity()
         freeze_linears(self.gpt2, dtype)
 
     @torch.inference_mode()
@@ -76,12 +89,9 @@ class Sampler:
         self, hidden: Tensor, uniforms: Tensor, sampling: Sampling
     ) -> tuple[np.ndarray, np.ndarray]:
         """The token that each of `uniforms` (rows, samples) selects, and its log-probability."""
-        picks, log_chances = [], []
         pieces = -(-len(hidden) // self.rows_at_once)
-        for piece, chance in zip(hidden.chunk(pieces), uniforms.chunk(pieces), strict=True):
-            logits = self.head(piece)
-            picks.append(pick_tokens(logits, chance, sampling))
-            log_chances.append(logits.log_softmax(-1).gather(1, picks[-1]).float())
+        pairs = zip(hidden.chunk(pieces), uniforms.chunk(pieces), strict=True)
+        picks, log_chances = zip(*(self.head.pick(*pair, sampling) for pair in pairs), strict=True)
         return torch.cat(picks).cpu().numpy(), torch.cat(log_chances).cpu().numpy()
 
     def _regroup(
