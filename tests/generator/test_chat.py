@@ -26,6 +26,7 @@ from calibrant.io.hashes import hash_model
 from calibrant.models import hub
 from calibrant.models.chat import cpu
 from calibrant.models.chat.generator import ChatGenerator
+from calibrant.models.chat.pages import PagedLayer
 from calibrant.models.chat.prompting import Message, Prompter
 from calibrant.models.loading import quietly
 from calibrant.models.sampling.settings import Sampling
@@ -228,6 +229,25 @@ def test_a_batch_gives_what_transformers_gives_for_each_study_alone(saved, name)
             assert not set(reply.tokens[:-1]) & set(ends)
     assert len({tuple(tokens) for study in tokens_of(replies) for tokens in study}) > len(asked)
     assert tokens_of(generator.generate(asked[:1], SAMPLING)) == tokens_of(replies[:1])
+
+
+@pytest.mark.parametrize("length", [11, 20, 27, 40])  # unpadded or not, within a page or at its end
+@pytest.mark.parametrize("temperature", [1.0, 0.05])  # when cold, samples part ways late
+def test_samples_that_share_pages_keep_their_own_past(saved, length, temperature):
+    folder, asked = saved("llama"), messages(questions=[letter * length for letter in "ab"])
+    generator, kinds_seen = load(folder), set()
+    generator.end_tokens = [9]
+    generator.model.register_forward_hook(
+        lambda _, given, out: kinds_seen.add(type(out.cache.layers[0]))
+    )
+    replies = generator.generate(asked, Sampling(4, 70, temperature=temperature))
+    assert PagedLayer in kinds_seen
+    assert len({tuple(one) for study in tokens_of(replies) for one in study if len(one) > 64}) > 2
+    model = hf.AutoModelForCausalLM.from_pretrained(folder)
+    for message, study in zip(asked, replies, strict=True):
+        inputs = as_transformers_reads("llama", folder, message, {})
+        expected = [likelihood(model, inputs, reply.tokens) for reply in study]
+        assert [reply.log_likelihood for reply in study] == pytest.approx(expected, abs=2e-3)
 
 
 def test_the_models_own_penalty_holds_and_its_beams_do_not(saved, tmp_path):

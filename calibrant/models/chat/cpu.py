@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 
+from calibrant.models.chat.pages import ARCHITECTURES, PagedLayer
 from calibrant.models.dense import freeze_linears
 
 NAME = "calibrant_sdpa"
@@ -30,6 +31,11 @@ def fit_to_cpu(model: Any) -> None:
             module.forward = partial(_in_pieces, module.forward)
 
 
+def takes_pages(model: Any) -> bool:
+    config = model.config.get_text_config(decoder=True)
+    return config._attn_implementation == NAME and config.model_type in ARCHITECTURES
+
+
 def _in_pieces(forward: Callable[[Tensor], Tensor], states: Tensor) -> Tensor:
     """A batch's wide activations would be fresh memory at each layer; an image's are reused."""
     rows = max(1, QUERIES_AT_ONCE // states.shape[1:-1].numel())
@@ -40,6 +46,8 @@ def attend(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **options: Any
 ) -> tuple[Tensor, None]:
     """Shapes are (rows, heads, tokens, width) going in, and (rows, tokens, heads, width) out."""
+    if isinstance(key, PagedLayer):
+        return key.pages.attend(key.index, query * options["scaling"], attention_mask), None
     if attention_mask is None and options.get("position_bias") is None:
         causal = options.get("is_causal")
         causal = getattr(module, "is_causal", True) if causal is None else causal

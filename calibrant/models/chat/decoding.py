@@ -12,6 +12,8 @@ from transformers.generation.utils import MULTIMODAL_INPUTS_TO_DROP_OUTSIDE_PREF
 from transformers.modeling_outputs import BaseModelOutput
 
 from calibrant.models.chat.cache import reserve, seats
+from calibrant.models.chat.cpu import takes_pages
+from calibrant.models.chat.pages import paginate
 from calibrant.models.sampling.settings import Sampling
 from calibrant.models.sampling.tokens import Draws, pick_tokens
 
@@ -51,7 +53,7 @@ class Decoding:
         for position in range(max_tokens):
             logits, state = _forward(model, input_ids, state, first=not position)
             if not position:
-                reserve(state["cache"], count, max_tokens)
+                (paginate if takes_pages(model) else reserve)(state["cache"], count, max_tokens)
             # The model's own generation_config.json may ask for penalties, or bar some tokens.
             scores = logits_processor(input_ids, logits.clone()) if logits_processor else logits
             picks = pick_tokens(scores, tensor(self.uniforms[study, :, position]), self.sampling)

@@ -14,6 +14,7 @@ from calibrant.errors import InputError
 from calibrant.models.batching import BatchLimit
 from calibrant.models.chat.cpu import fit_to_cpu
 from calibrant.models.chat.decoding import Decoding
+from calibrant.models.chat.pages import PAGE
 from calibrant.models.chat.prompting import Encoded, Message, Prompter, by_token, collate
 from calibrant.models.loading import load_model, quietly
 from calibrant.models.runtime import limit_kernel_caches, pick_device, pick_dtype
@@ -175,7 +176,9 @@ class ChatGenerator:
         yield from waiting.values()
 
     def _most_samples(self, request: _Request) -> int:
-        needed = (request.width + request.uniforms.shape[1]) * self._token_bytes
+        needed = (
+            math.ceil((request.width + request.uniforms.shape[1]) / PAGE) * PAGE * self._token_bytes
+        )
         return max(1, min(self.budget.cache_bytes // needed, self.budget.samples))
 
     def _most_requests(self, request: _Request) -> int:

@@ -1,1 +1,1 @@
-"""What every network that writes text shares: the settings, and the choice of a token."""
+"""What every network that writes text shares: settings, attention, and the choice of a token."""

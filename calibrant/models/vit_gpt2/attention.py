@@ -1,9 +1,6 @@
 """Attention for one new token per row, against stored keys and values.
 
-A row is one sample of one study: row = study * samples + sample. With a single query, both of
-attention's products are weighted sums of a table's lines, which is what `embedding_bag` computes.
-It reads just the lines it is given, so rows can share lines and finished rows cost nothing. On a
-CPU it is also several times faster than a small matrix product per head.
+A row is one sample of one study: row = study * samples + sample.
 """
 
 import math
@@ -12,9 +9,9 @@ import threading
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 from transformers import GPT2Model
 
+from calibrant.models.sampling.lines import lines_in, page_lines, page_scores, weighted_sums
 from calibrant.models.vit_gpt2.network import attention_scales
 
 STUDIES_AT_ONCE = 8  # few enough that their projections stay in a CPU's cache
@@ -63,11 +60,8 @@ class TextAttention:
             self.taken += len(unfinished)
         slots = torch.from_numpy(self.slots[live, : self.page + 1]).to(self.device)
         self.current = slots[:, -1].long()
-        blocks = _lines(slots, self.heads).mT  # (rows, heads, pages)
-        self.key_lines = _lines(blocks, self.size).reshape(-1, self.size)
-        self.value_lines = (
-            _lines(blocks, self.span).flatten(0, 1).flatten(1)[:, : position + 1].clone()
-        )
+        blocks = lines_in(slots, self.heads).mT  # (rows, heads, pages)
+        self.lines = page_lines(blocks, self.size, self.span, position + 1)
 
     def fork(self, source: int, target: int) -> None:
         """Give the row `target` the past of the row `source`. They share the full pages."""
@@ -82,10 +76,8 @@ class TextAttention:
         keys[:, :, :, self.offset].index_copy_(0, self.current, key)
         values[:, :, self.offset].index_copy_(0, self.current, value)
 
-        query = (query * self.scales[layer]).view(-1, 1, self.size).expand(-1, self.page + 1, -1)
-        scores = _weighted_sums(keys, self.key_lines, query)  # the last page ends in junk
-        weights = scores.view(len(query), -1)[:, : self.value_lines.shape[1]].softmax(-1)
-        return _weighted_sums(values, self.value_lines, weights).view(len(projected), -1)
+        weights = page_scores(keys, self.lines, query * self.scales[layer]).softmax(-1)
+        return weighted_sums(values, self.lines[1], weights).view(len(projected), -1)
 
 
 class ImageAttention:
@@ -116,26 +108,16 @@ class ImageAttention:
         """Prepare for the rows `live` to get a token."""
         self.live = torch.from_numpy(live).to(self.keys.device)
         if not self.grouped:
-            blocks = _lines(self.live.int() // self.samples, self.heads).flatten()
-            self.key_lines = _lines(blocks, self.size)
-            self.value_lines = _lines(blocks, self.patches)
+            blocks = lines_in(self.live.int() // self.samples, self.heads).flatten()
+            self.key_lines = lines_in(blocks, self.size)
+            self.value_lines = lines_in(blocks, self.patches)
 
     def __call__(self, layer: int, query: Tensor) -> Tensor:
         keys, values = self.keys[layer], self.values[layer]
         if not self.grouped:
-            weights = _weighted_sums(keys, self.key_lines, query).softmax(-1)
-            return _weighted_sums(values, self.value_lines, weights).view(query.shape)
+            weights = weighted_sums(keys, self.key_lines, query).softmax(-1)
+            return weighted_sums(values, self.value_lines, weights).view(query.shape)
         every = query.new_zeros(self.studies * self.samples, query.shape[1])
         every = every.index_copy_(0, self.live, query).view(self.studies, -1, self.heads, self.size)
         mixed = (every.transpose(1, 2) @ keys).softmax(-1) @ values
         return mixed.transpose(1, 2).reshape(-1, query.shape[1]).index_select(0, self.live)
-
-
-def _lines(blocks: Tensor, count: int) -> Tensor:
-    """The numbers of the `count` lines in each of `blocks`, along a new last axis."""
-    return blocks[..., None] * count + torch.arange(count, dtype=blocks.dtype, device=blocks.device)
-
-
-def _weighted_sums(table: Tensor, lines: Tensor, weights: Tensor) -> Tensor:
-    weights = weights.reshape(lines.shape)
-    return embedding_bag(lines, table.flatten(0, -2), mode="sum", per_sample_weights=weights)
