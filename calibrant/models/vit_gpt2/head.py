@@ -87,20 +87,30 @@ class ShortlistHead(Head):
 class Int8Linear:
     """`(levels - ZERO) @ weight.T` for uint8 `levels`, with the weights rounded to 7 bits.
 
-    With 8, a pair of products could overflow the 16 bits in which AVX2 adds them.
+    With 8, a pair of products could overflow the 16 bits in which AVX2 adds them. It is a 1 x 1
+    convolution over a line of pixels, since with AVX2 oneDNN's product lays its weights out anew
+    on every call.
     """
 
     ZERO = 128
+    GEOMETRY = ([1, 1], [0, 0], [1, 1], 1)  # stride, padding, dilation, groups
 
     def __init__(self, weight: Tensor) -> None:
         whole, steps = _quantised(weight, 63)
-        packed = torch.ops.onednn.qlinear_prepack(whole.to(torch.int8), [256, weight.shape[1]])
-        self._weight = packed, steps.flatten(), torch.zeros(len(weight), dtype=torch.int64)
+        kernels, steps = whole.to(torch.int8)[..., None, None], steps.flatten()
+        usual = [1, weight.shape[1], 1, 128]
+        packed = torch.ops.onednn.qconv_prepack(
+            kernels, steps, 1.0, self.ZERO, *self.GEOMETRY, usual
+        )
+        self._weight = packed, steps, torch.zeros(len(weight), dtype=torch.int64), None  # no bias
 
     def __call__(self, levels: Tensor) -> Tensor:
-        return torch.ops.onednn.qlinear_pointwise(
-            levels, 1.0, self.ZERO, *self._weight, None, 1.0, 0, torch.float32, "none", [], ""
+        pixels = levels[None, None].permute(0, 3, 1, 2)
+        as_floats = 1.0, 0, torch.float32, "none", (), ""
+        products = torch.ops.onednn.qconv_pointwise(
+            pixels, 1.0, self.ZERO, *self._weight, *self.GEOMETRY, *as_floats
         )
+        return products[0, :, 0].T
 
 
 def choose_head(weight: Tensor, gains: Tensor, dtype: torch.dtype) -> Head:
