@@ -7,6 +7,7 @@ import resource
 import signal
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -69,8 +70,10 @@ def assert_whole(studies, decisions):
     assert sorted(reported) == sorted(studies["study_id"])
     assert len(live.LEDGER.batches()) == len(list(Path("data/ledger").glob("*/*/batch.json")))
     pointers = list(map(str, Path("live").glob("*/*.dvc")))
+    kinds = Counter(Path(pointer).parent.name for pointer in pointers)
+    assert kinds == {"ledger": 1, "releases": 2, "trials": 2, "validation": 2}
     with Repo() as repo:
-        assert len(pointers) == 5 and repo.status(pointers) == {}
+        assert repo.status(pointers) == {}
     assert promoted_releases() == releases.names()
     assert not subprocess.check_output(["git", "status", "--porcelain", "live"])
     assert not subprocess.check_output(["git", "ls-files", "live/.*", "live/*/.*"])

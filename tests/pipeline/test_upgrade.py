@@ -1,14 +1,17 @@
 """A workspace that an earlier calibrant made keeps its trained models, or refuses to go on."""
 
+import filecmp
 import io
 import os
 import shutil
 import subprocess
 import tarfile
 
+import numpy as np
 import pytest
 
 from calibrant import PredictionSets
+from calibrant.classification.npz import read_sample
 from calibrant.io.code import PACKAGE
 
 from .driver import ROOT, init
@@ -71,7 +74,10 @@ def test_an_upgrade_keeps_the_models_and_the_saved_sets(made, old):
     assert (KEPT.format("labeler") in printed) == current_labeler
     assert (after["data/labeler"] == before["data/labeler"]) == current_labeler
     assert after["data/finetune"] == before["data/finetune"]
-    assert after["data/logits/digits"] == before["data/logits/digits"]
+    then, now = (side / "data/logits/digits" for side in (made[0], old))
+    assert filecmp.cmp(*(side / "classifier.safetensors" for side in (then, now)), shallow=False)
+    for name in ("logits.npz", "shifted.npz"):  # Their bytes differ, by the format's number.
+        np.testing.assert_equal(vars(read_sample(now / name)), vars(read_sample(then / name)))
     assert not old.dvc("repro", "finetune", "labeler", "logits@digits").ran
 
 
