@@ -4,13 +4,16 @@ oneDNN's operators have no public form in torch. Only this module calls private 
 pyproject.toml allows only the versions on which they were tested.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from transformers.pytorch_utils import Conv1D
+
+# With only AVX2, a product with GELU fused into it is slower than the two apart.
+_FUSE_GELU = torch.backends.cpu.get_cpu_capability() != "AVX2"
 
 
 class FrozenLinear(nn.Module):
@@ -44,12 +47,13 @@ class FrozenLinear(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         rows = rows.to(self.dtype)
         if self._weight.is_mkldnn:
-            after = "gelu" if self.gelu else "none"
-            return torch.ops.mkldnn._linear_pointwise(
-                rows, self._weight, self.bias, after, [], self.gelu or ""
-            )
-        rows = functional.linear(rows, self._weight, self.bias)
-        return functional.gelu(rows, approximate=self.gelu) if self.gelu else rows
+            linear = partial(torch.ops.mkldnn._linear_pointwise, rows, self._weight, self.bias)
+            if self.gelu and _FUSE_GELU:
+                return linear("gelu", [], self.gelu)
+            rows = linear("none", [], "")
+        else:
+            rows = functional.linear(rows, self._weight, self.bias)
+        return torch.ops.aten.gelu_(rows, approximate=self.gelu) if self.gelu else rows
 
 
 def freeze_linears(module: nn.Module, dtype: torch.dtype | None = None) -> None:

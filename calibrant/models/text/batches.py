@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from calibrant.allocator import keep_freed_memory
 from calibrant.errors import InputError
 from calibrant.models.batching import BatchLimit
 
@@ -76,6 +77,7 @@ class TextRunner:
         self._network, self._device, self._pad_id = network, device, tokenizer.pad_token_id
         self._tokenizer = cutting_tokenizer(tokenizer, max_tokens)
         self._limit = BatchLimit(TOKENS_PER_BATCH[device.type])
+        keep_freed_memory()
 
     @torch.inference_mode()
     def __call__(self, inputs: Sequence[str | tuple[str, str]]) -> tuple[np.ndarray, np.ndarray]:

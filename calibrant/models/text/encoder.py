@@ -126,40 +126,46 @@ class TextEncoder:
         """Return float32 states, (texts, hidden)."""
         states = self._embeddings(input_ids=batch.ids, token_type_ids=batch.types).to(self._dtype)
         for layer in self._layers:
-            attended = _attend(layer, states, batch.mask)
-            if layer is self._layers[-1]:
+            only_first = layer is self._layers[-1]
+            attended = _attend(layer, states, batch.mask, only_first)
+            if only_first:
                 states, attended = states[:, 0], attended[:, 0]
             states = layer.mix_norm(layer.mix(attended).add_(states))
             states = layer.contract_norm(layer.contract(layer.expand(states)).add_(states))
         return states.float()
 
 
-def _attend(layer: Layer, states: Tensor, mask: Tensor) -> Tensor:
+def _attend(layer: Layer, states: Tensor, mask: Tensor, only_first: bool) -> Tensor:
     """Attention as plain products: at a report's length, torch's fused CPU kernel is slower."""
     texts, tokens = mask.shape
     projected = layer.query_key_value(states).unflatten(2, (3, layer.heads, -1))
     # Each is (heads * texts, tokens, head size).
     queries, keys, values = projected.permute(2, 3, 0, 1, 4).contiguous().flatten(1, 2)
+    if only_first:
+        queries = queries[:, :1].contiguous()
     if layer.offset_keys is None or layer.offset_queries is None:
-        scores = queries.new_zeros(len(queries), tokens, tokens)
+        scores = queries.new_zeros(*queries.shape[:2], tokens)
     else:
-        scores = _offset_scores(keys, layer.offset_queries).mT.contiguous()
-        scores += _offset_scores(queries, layer.offset_keys)
+        # Adding or transposing shifted rows is several times slower than copying them first.
+        by_key = _offset_scores(keys, layer.offset_queries, queries.shape[1]).contiguous()
+        scores = _offset_scores(queries, layer.offset_keys, tokens).contiguous()
+        scores += by_key.mT.contiguous()
     scores.baddbmm_(queries, keys.mT, alpha=layer.scale)
     tail = slice(-LENGTH_STEP, None)  # padding lies nowhere else
     scores.unflatten(0, (-1, texts))[..., tail].masked_fill_(~mask[:, None, tail], -torch.inf)
-    attended = torch.bmm(scores.softmax(-1), values)
+    # On rows this short, torch's softmax in bfloat16 is slower than converting there and back.
+    attended = torch.bmm(scores.softmax(-1, dtype=torch.float32).to(values.dtype), values)
     return attended.unflatten(0, (-1, texts)).permute(1, 2, 0, 3).flatten(2)
 
 
-def _offset_scores(vectors: Tensor, table: Tensor) -> Tensor:
-    """Score each token against its offset to every other: (heads * texts, tokens, tokens).
+def _offset_scores(vectors: Tensor, table: Tensor, others: int) -> Tensor:
+    """Score each token against its offset to the first `others`: (heads * texts, tokens, others).
 
     Row i needs the product's columns from tokens - 1 - i onwards. Reading it with a row stride
     that is one short shifts each row into place, with no gather.
     """
     rows, tokens, size = vectors.shape
-    middle, width = table.shape[2] // 2, 2 * tokens
-    near = table[:, :, middle - tokens : middle + tokens]
+    middle, width = table.shape[2] // 2, tokens + others
+    near = table[:, :, middle - tokens : middle + others]
     scores = torch.bmm(vectors.view(len(table), -1, size), near)
-    return scores.as_strided((rows, tokens, tokens), (tokens * width, width - 1, 1), tokens - 1)
+    return scores.as_strided((rows, tokens, others), (tokens * width, width - 1, 1), tokens - 1)
