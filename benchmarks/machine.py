@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+from calibrant.models.dense import FrozenLinear
 from calibrant.models.runtime import pick_device
 
 
@@ -24,13 +25,17 @@ def seconds(work: Callable[[], object], device: torch.device) -> float:
 
 
 def matmul_rate(device: torch.device, dtype: torch.dtype, seconds: float = 0.3) -> float:
-    """FLOP/s of the fastest of some large matrix products."""
+    """FLOP/s of the fastest of some large matrix products.
+
+    In float32, `@` runs on MKL and `FrozenLinear` on oneDNN, and either may be the faster.
+    """
     side = 8192 if device.type == "cuda" else 1536
     left, right = torch.randn(2, side, side, device=device, dtype=dtype)
+    products = (right.matmul, FrozenLinear(right, None, dtype))
     times: list[float] = []
-    while len(times) < 2 or sum(times[1:]) < seconds:
+    while len(times) < 4 or sum(times[2:]) < seconds:
         start = time.perf_counter()
-        (left @ right)[0, 0].item()  # Reading a value waits for the GPU.
+        products[len(times) % 2](left)[0, 0].item()  # Reading a value waits for the GPU.
         times.append(time.perf_counter() - start)
     return 2 * side**3 / min(times)
 

@@ -1,15 +1,12 @@
-"""NLI on distinct pairs of real reports, beside transformers."""
-
-import copy
+"""NLI on distinct pairs of real reports, beside transformers and ONNX Runtime."""
 
 import numpy as np
-from scipy.special import softmax
-from text_race import arguments, distinct_reports, race
+from text_race import arguments, differences, distinct_reports, hardware, peers, race
+from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, DebertaConfig
 
 from calibrant.models.hub import locate
 from calibrant.models.nli import CLASSES, NliModel
-from calibrant.models.runtime import pick_device, pick_dtype
 
 LARGE = {
     "hidden_size": 1024,
@@ -24,6 +21,15 @@ LARGE = {
 }
 
 
+class Logits(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor) -> Tensor:
+        return self.model(input_ids, attention_mask, token_type_ids).logits
+
+
 def main() -> None:
     parser = arguments(__doc__)
     parser.add_argument("--model", default="cross-encoder/nli-deberta-v3-xsmall")
@@ -32,19 +38,15 @@ def main() -> None:
         action="store_true",
         help="time deberta-large's architecture, with random weights and --model's tokenizer",
     )
+    parser.add_argument("--tolerance", action="store_true", help="compare precisions, not times")
     args = parser.parse_args()
-    texts, device = distinct_reports(args.table), pick_device(args.device)
+    texts = distinct_reports(args.cohort)
     drawn = np.random.default_rng(0).choice(len(texts) ** 2, args.count, replace=False)
     pairs = [(texts[number // len(texts)], texts[number % len(texts)]) for number in drawn]
 
     if args.tolerance:
-        exact, fast = (
-            softmax(NliModel.load(args.model, args.device, precision).logits(pairs), 1)
-            for precision in ("float32", "bfloat16")
-        )
-        gaps, changed = np.abs(exact - fast).max(1), (exact.argmax(1) != fast.argmax(1)).sum()
-        print(f"Probabilities differ by {gaps.mean():.4f} on average, {gaps.max():.3f} at most")
-        print(f"The likeliest class differs in {changed} of {len(pairs)} pairs")
+        models = (NliModel.load(args.model, args.device, each) for each in ("float32", "bfloat16"))
+        print(differences(*(model.logits(pairs) for model in models)))
         return
 
     folder = locate(args.model)
@@ -54,9 +56,9 @@ def main() -> None:
         model = AutoModelForSequenceClassification.from_config(config)
     else:
         model = AutoModelForSequenceClassification.from_pretrained(folder)
-    peer = copy.deepcopy(model).eval().to(device)
-    ours = NliModel(model, tokenizer, device, pick_dtype(device))
-    race(ours.logits, peer, lambda **batch: peer(**batch).logits, tokenizer, pairs, args.peer_count)
+    others = peers(Logits(model), tokenizer, args)
+    ours = NliModel(model, tokenizer, *hardware(args))
+    race(ours.logits, others, model.config, tokenizer, pairs, args)
 
 
 if __name__ == "__main__":
