@@ -23,7 +23,10 @@ def onnx_forwards(
     network: nn.Module, example: Mapping[str, Tensor], folder: Path
 ) -> dict[str, Forward]:
     """By precision. Files that `folder` already holds are used again."""
-    exact, small = folder / "float32.onnx", folder / "int8.onnx"
+    # Without VNNI, products with 8-bit weights saturate, and the results are of no use.
+    narrow = torch.backends.cpu.get_cpu_capability() == "AVX2"
+    exact = folder / "float32.onnx"
+    small = folder / ("int8 with 7-bit weights.onnx" if narrow else "int8.onnx")
     if not exact.exists():
         folder.mkdir(parents=True, exist_ok=True)
         axes = {name: {0: "texts", 1: "tokens"} for name in example}
@@ -32,7 +35,9 @@ def onnx_forwards(
             network, inputs, exact, input_names=list(example), dynamic_axes=axes, dynamo=False
         )
     if not small.exists():
-        quantize_dynamic(exact, small, op_types_to_quantize=["MatMul"], per_channel=True)
+        quantize_dynamic(
+            exact, small, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=narrow
+        )
     return {path.stem: _forward(path) for path in (exact, small)}
 
 
