@@ -44,6 +44,7 @@ def onnx_forwards(
 def _forward(path: Path) -> Forward:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 3  # It warns at each batch of another size than the example.
     # Or its idle threads would take the cores from the next contender.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
