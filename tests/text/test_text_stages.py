@@ -66,6 +66,7 @@ def params(tmp_path, monkeypatch, nli_folder, chexbert, bert_folder, reports):
     write_studies(reports(12, seed=6), np.reshape(reports(30), (10, 3)).tolist())
     return SimpleNamespace(
         seed=0,
+        answers=False,
         compute=SimpleNamespace(device="cpu", precision="float32", ray=None),
         labeler=LabelerSettings(
             weights="chexbert", checkpoint="chexbert.pth", base=str(bert_folder), **SCHEDULE
