@@ -63,6 +63,7 @@ def measure(stage: str, folder: Path) -> str:
         compute=SimpleNamespace(device="cpu", precision="auto", ray=None),
         labeler=SimpleNamespace(checkpoint=None, references="auto"),
         nli_model="nli",
+        answers=False,
     )
     store, seconds = Path("data/.store", stage), []
     for _ in range(2):

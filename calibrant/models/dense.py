@@ -56,6 +56,51 @@ class FrozenLinear(nn.Module):
         return torch.ops.aten.gelu_(rows, approximate=self.gelu) if self.gelu else rows
 
 
+class Int8Linear:
+    """`(levels - ZERO) @ weight.T` for uint8 `levels`, with the weights rounded to 7 bits.
+
+    With 8, a pair of products could overflow the 16 bits in which AVX2 adds them. It is a 1 x 1
+    convolution over a line of pixels, since with AVX2 oneDNN's product lays its weights out anew
+    on every call.
+    """
+
+    ZERO = 128
+    GEOMETRY = ([1, 1], [0, 0], [1, 1], 1)  # stride, padding, dilation, groups
+
+    def __init__(self, weight: Tensor) -> None:
+        whole, steps = quantised(weight, 63)
+        kernels, steps = whole.to(torch.int8)[..., None, None], steps.flatten()
+        usual = [1, weight.shape[1], 1, 128]
+        packed = torch.ops.onednn.qconv_prepack(
+            kernels, steps, 1.0, self.ZERO, *self.GEOMETRY, usual
+        )
+        self._weight = packed, steps, torch.zeros(len(weight), dtype=torch.int64), None  # no bias
+
+    def __call__(self, levels: Tensor) -> Tensor:
+        pixels = levels[None, None].permute(0, 3, 1, 2)
+        as_floats = 1.0, 0, torch.float32, "none", (), ""
+        products = torch.ops.onednn.qconv_pointwise(
+            pixels, 1.0, self.ZERO, *self._weight, *self.GEOMETRY, *as_floats
+        )
+        return products[0, :, 0].T
+
+
+def quantised(rows: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    """Whole numbers from -`most` to `most`, and the step (rows, 1) that each row counts in."""
+    steps = rows.abs().amax(1, keepdim=True).clamp_(min=1e-30) / most
+    return (rows / steps).round_(), steps
+
+
+def dot_products(rows: Tensor, table: Tensor, lines: Tensor) -> Tensor:
+    """`table[lines[i]] @ rows[i]` for each i. This gradient is just that, and copies no lines."""
+    bags = torch.arange(len(rows))
+    count = lines.shape[1]
+    products = torch.ops.aten._embedding_bag_per_sample_weights_backward(
+        rows, table, lines.flatten(), bags * count, bags.repeat_interleave(count), 0
+    )
+    return products.view(lines.shape)
+
+
 def freeze_linears(module: nn.Module, dtype: torch.dtype | None = None) -> None:
     """Replace every linear layer under `module`, which must be on its final device."""
     for name, child in module.named_children():

@@ -39,5 +39,5 @@ def test_models_import_with_torch_transformers_numpy_and_pillow_alone():
     command = [sys.executable, "-c", PROGRAM, " ".join(absent), " ".join(modules)]
     loaded = set(subprocess.check_output(command, text=True).split())
     assert set(modules) <= loaded
-    small = "conditions errors progress io io.atomic io.formats io.hashes io.lots"
+    small = "allocator conditions errors progress io io.atomic io.formats io.hashes io.lots"
     assert loaded - set(modules) <= {f"calibrant.{name}" for name in small.split()}

@@ -9,11 +9,12 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
+from calibrant.allocator import keep_freed_memory
 from calibrant.conformal.inputs import RowError, as_array
 from calibrant.errors import InputError
 
@@ -194,7 +195,7 @@ class Rows:
             return work(Block(self, rows if self.chosen is None else self.chosen[rows]))
 
         starts = range(0, len(self), size)
-        _keep_freed_memory()
+        keep_freed_memory()
         if len(starts) < 2 or (threads := _threads()) < 2:
             return [run(start) for start in starts]
         with ThreadPoolExecutor(threads) as pool:
@@ -259,14 +260,6 @@ def softmax_weights(gaps: np.ndarray, temperature: float) -> np.ndarray:
     """exp(-gaps / T) in float32. The floor is far under rounding, and avoids slow denormals."""
     exponents = gaps * np.float32(-1 / temperature)
     return np.exp(exponents.clip(_LOWEST_EXPONENT, _ZERO, out=exponents), out=exponents)
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """glibc returns freed arrays to the kernel, and faults each page in again for the next block,
-    unless it has seen a larger array freed (M_MMAP_THRESHOLD in mallopt(3)). This one is never
-    touched, so it costs nothing."""
-    np.empty(30 * 2**20, np.uint8)
 
 
 def _threads() -> int:

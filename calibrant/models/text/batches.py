@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from calibrant.allocator import keep_freed_memory
 from calibrant.errors import InputError
-from calibrant.models.allocator import keep_freed_memory
 from calibrant.models.batching import BatchLimit
 
 MAX_TOKENS = 512

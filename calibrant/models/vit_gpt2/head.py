@@ -1,14 +1,11 @@
-"""From hidden states to the tokens that are drawn: over a quarter of GPT-2's arithmetic.
-
-Like dense.py, this calls operators that have no public form in torch.
-"""
+"""From hidden states to the tokens that are drawn: over a quarter of GPT-2's arithmetic."""
 
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from calibrant.models.dense import FrozenLinear
+from calibrant.models.dense import FrozenLinear, Int8Linear, dot_products, quantised
 from calibrant.models.sampling.settings import Sampling
 from calibrant.models.sampling.tokens import pick_tokens
 
@@ -62,7 +59,7 @@ class ShortlistHead(Head):
             return super().pick(hidden, uniforms, sampling)
         logits = self._rough_logits(hidden)
         rough, shortlist = _largest(logits, SHORTLIST)
-        exact = _dot_products(hidden, self.weight, shortlist) - (hidden @ self.mean)[:, None]
+        exact = dot_products(hidden, self.weight, shortlist) - (hidden @ self.mean)[:, None]
         places = pick_tokens(exact, uniforms, sampling)
         picks = shortlist.gather(1, places)
         log_chances = logits.scatter_(1, shortlist, exact).log_softmax(-1).gather(1, picks)
@@ -76,41 +73,12 @@ class ShortlistHead(Head):
         return picks, log_chances
 
     def _rough_logits(self, hidden: Tensor) -> Tensor:
-        whole, steps = _quantised(hidden.index_fill(1, self.loud, 0), 127)
+        whole, steps = quantised(hidden.index_fill(1, self.loud, 0), 127)
         levels = whole.add_(Int8Linear.ZERO).to(torch.uint8)
         logits = hidden.new_empty(len(hidden), len(self.weight))
         for block, part in zip(self.blocks, logits.split(TOKENS_AT_ONCE, 1), strict=True):
             torch.mul(block(levels), steps, out=part)
         return logits.addmm_(hidden[:, self.loud], self.loud_weight)
-
-
-class Int8Linear:
-    """`(levels - ZERO) @ weight.T` for uint8 `levels`, with the weights rounded to 7 bits.
-
-    With 8, a pair of products could overflow the 16 bits in which AVX2 adds them. It is a 1 x 1
-    convolution over a line of pixels, since with AVX2 oneDNN's product lays its weights out anew
-    on every call.
-    """
-
-    ZERO = 128
-    GEOMETRY = ([1, 1], [0, 0], [1, 1], 1)  # stride, padding, dilation, groups
-
-    def __init__(self, weight: Tensor) -> None:
-        whole, steps = _quantised(weight, 63)
-        kernels, steps = whole.to(torch.int8)[..., None, None], steps.flatten()
-        usual = [1, weight.shape[1], 1, 128]
-        packed = torch.ops.onednn.qconv_prepack(
-            kernels, steps, 1.0, self.ZERO, *self.GEOMETRY, usual
-        )
-        self._weight = packed, steps, torch.zeros(len(weight), dtype=torch.int64), None  # no bias
-
-    def __call__(self, levels: Tensor) -> Tensor:
-        pixels = levels[None, None].permute(0, 3, 1, 2)
-        as_floats = 1.0, 0, torch.float32, "none", (), ""
-        products = torch.ops.onednn.qconv_pointwise(
-            pixels, 1.0, self.ZERO, *self._weight, *self.GEOMETRY, *as_floats
-        )
-        return products[0, :, 0].T
 
 
 def choose_head(weight: Tensor, gains: Tensor, dtype: torch.dtype) -> Head:
@@ -130,19 +98,3 @@ def _largest(logits: Tensor, count: int, group: int = 16) -> tuple[Tensor, Tenso
     tokens = torch.cat([members.flatten(1), ungrouped], 1)
     best, places = logits.gather(1, tokens).topk(count, sorted=False)
     return best, tokens.gather(1, places)
-
-
-def _quantised(rows: Tensor, most: int) -> tuple[Tensor, Tensor]:
-    """Whole numbers from -`most` to `most`, and the step (rows, 1) that each row counts in."""
-    steps = rows.abs().amax(1, keepdim=True).clamp_(min=1e-30) / most
-    return (rows / steps).round_(), steps
-
-
-def _dot_products(rows: Tensor, table: Tensor, lines: Tensor) -> Tensor:
-    """`table[lines[i]] @ rows[i]` for each i. This gradient is just that, and copies no lines."""
-    bags = torch.arange(len(rows))
-    count = lines.shape[1]
-    products = torch.ops.aten._embedding_bag_per_sample_weights_backward(
-        rows, table, lines.flatten(), bags * count, bags.repeat_interleave(count), 0
-    )
-    return products.view(lines.shape)
