@@ -3,6 +3,7 @@
 import io
 import itertools
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -103,6 +104,11 @@ def test_nothing_is_lost_or_repeated(workspace, clinic, decisions, tmp_path, mon
     assert_whole(studies, decisions)
 
 
+def unmarked(text):
+    """A page marks a draft's disputed sentences, which would hide the draft from a search."""
+    return re.sub(r"</?mark\b[^>]*>", "", text)
+
+
 def test_no_id_or_text_leaves_data(workspace, calibrant, clinic, tmp_path, monkeypatch, caplog):
     studies, folder = clinic.studies(30), tmp_path / "in"
     for column in ("study_id", "patient_id", "report"):
@@ -136,10 +142,11 @@ def test_no_id_or_text_leaves_data(workspace, calibrant, clinic, tmp_path, monke
     drafts = read_parquet(live.LEDGER.latest("triage") / "decisions.parquet")["draft"]
     secrets = [MARKER, *drafts[drafts.str.len() > 20], "base64,/9j/"]
     page = (live.LEDGER.latest("triage") / "decisions.html").read_text()
-    assert len(secrets) > 10 and all(secret in page for secret in secrets)
+    assert len(secrets) > 10 and all(secret in unmarked(page) for secret in secrets)
     for path in (*workspace.rglob("*"), live.AUDIT_PAGE, live.AUDIT_TABLE):
         private = any(path.is_relative_to(workspace / name) for name in ("data", ".dvc/cache"))
         if path.is_file() and not private:
             said += [path.read_bytes().decode("latin-1")]
         said += [path.name] * path.is_relative_to(workspace / "data/ledger")
+    said = list(map(unmarked, said))
     assert not [secret for secret in secrets for text in said if secret in text]
