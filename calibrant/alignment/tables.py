@@ -223,4 +223,4 @@ def _notes(
 
 def _threshold_note(stratum: Hashable, threshold: float) -> str:
     found = repr(threshold) if threshold < math.inf else "none; too few rows, or too many errors"
-    return f"Certified threshold{'' if stratum is None else f' for {stratum!r}'}: {found}"
+    return f"Threshold{'' if stratum is None else f' for {stratum!r}'}: {found}"

@@ -245,7 +245,7 @@ class Release:
         settings = self.settings
         if not self.thresholds:
             return self.worded(
-                f"No threshold could be certified at alpha {settings.alpha:g}, so every "
+                f"No threshold could be found at alpha {settings.alpha:g}, so every "
                 "study goes to review. More calibration studies or a larger alpha would help."
             )
         first = "study" if self.most_studies == 1 else f"{self.most_studies} studies"

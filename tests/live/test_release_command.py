@@ -59,7 +59,7 @@ def test_only_promotion_and_rollback_change_the_live_release(
     change_params({"select.alpha": 0.01})
     assert "calibration (stage select" in calibrant("release", status=1)
     rerun("select", {})
-    assert "No threshold could be certified" in calibrant("release")
+    assert "No threshold could be found" in calibrant("release")
     assert live_release() == first
 
     change_params({"generate.n_samples": 5, "seed": 7, "ingest.image_size": 48, "nli.model": "no"})

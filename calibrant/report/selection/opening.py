@@ -60,7 +60,7 @@ def words(results: Results) -> list[str]:
         "A draft has passed if it may be used without a person's review. Alpha is the share of "
         "passed drafts that may be misaligned.",
         "A gate bars a draft whatever its score, for being empty, cut off, looping or jumbled.",
-        "The threshold is the score that a draft must reach to pass. It is certified if the "
+        "The threshold is the score that a draft must reach to pass. One is found if the "
         "calibration studies show that it keeps to alpha.",
     ]
     return [results.worded(sentence) for sentence in sentences]

@@ -69,7 +69,7 @@ def _labels_needed(page: Page, results: Results) -> None:
     page.heading("Yield by alpha and number of labels")
     page.table(
         table.reset_index(names="Alpha"),
-        "Drafts passed per 100 studies by the certified threshold, and in brackets when a whole "
+        "Drafts passed per 100 studies by the threshold, and in brackets when a whole "
         f"batch is decided at once. Means over {results.splits} splits. A label is one study "
         f"judged by {by}; `study.labelled` sets their numbers.",
     )
@@ -113,7 +113,7 @@ def _curves(page: Page, results: Results) -> None:
     fixed = "" if results.answers else " The fixed normal draft is scored by the image alone."
     page.table(
         _yields(methods, results),
-        f"Per 100 studies, {size}.{fixed} The certified threshold is how a release decides this "
+        f"Per 100 studies, {size}.{fixed} The threshold is how a release decides this "
         "run's drafts.",
     )
     if len(selection_figures.single_features(largest, results.predictor)):

@@ -73,7 +73,7 @@ class Results:
         sentences = [f"{len(passed):,} of {total:,} test drafts passed at alpha {self.alpha:g}."]
         if not self.measured:
             sentences += [
-                "The certified threshold, by which a release decides, passes "
+                "The threshold, by which a release decides, passes "
                 f"{selection['certified']['passed']:,}. Nobody has judged the test drafts, so "
                 "their errors are not measured.",
                 *self.shortfalls,
@@ -167,9 +167,9 @@ class Results:
         )
         found = [f"{t:.3f} ({name} drafts)" for name, t in thresholds.items() if t is not None]
         if not found:
-            return f"No score threshold could be certified, such that {promise}."
+            return f"No score threshold could be found, such that {promise}."
         said = (
-            f"The certified score threshold is {' and '.join(found)}: {promise}, at any batch "
+            f"The score threshold is {' and '.join(found)}: {promise}, at any batch "
             f"size. It passes {result['passed']:,} test drafts"
         )
         if not self.measured:
@@ -227,7 +227,7 @@ class Results:
         by = f" by {self.rule}" * self.sampled
         sentences = [
             f"If every draft passed, {result['error_if_all_passed']:.0%} would be misaligned{by}.",
-            f"The certified threshold, by which a release decides, passes "
+            f"The threshold, by which a release decides, passes "
             f"{_passed(result['certified'])}{by if result['certified']['passed'] else ''}.",
         ]
         if self.has_baseline:
@@ -266,7 +266,7 @@ class Results:
             f"{f' judged by {self.rule}' * self.sampled}, the FDR "
             f"was {own.fdr:.3f} (standard error {own.fdr_se:.3f}) and the power {own.power:.2f}. "
             f"Per 100 studies, {own.aligned_passed_per_100:.0f} aligned drafts passed"
-            f"{beside}, and the certified threshold passed "
+            f"{beside}, and the threshold passed "
             f"{rows.loc[THRESHOLD].passed_per_100:.0f} drafts."
         ]
 

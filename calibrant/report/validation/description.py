@@ -51,7 +51,7 @@ def promise(page: Page, release: Release, facts: Facts) -> None:
     page.text(
         say(
             "A model writes a draft for each study, and the release scores it. A draft passes if "
-            "its score reaches a threshold. That was certified on drafts whose verdicts were "
+            "its score reaches a threshold. That was set on drafts whose verdicts were "
             "known, which is called calibration. Every other draft goes to review by a person."
         )
     )
