@@ -130,7 +130,8 @@ def test_a_failure_in_one_flow_leaves_the_others_results(finished):
 def test_an_input_edited_mid_stage_is_not_recorded(finished, tmp_path, edit, named):
     task = finished.use_own_package(tmp_path / "edited") / "tasks/split.py"
     task.write_text(
-        f"{task.read_text()}\n_run = run\n\n\ndef run(params):\n    _run(params)\n    {edit}\n"
+        f"{task.read_text()}\nfrom pathlib import Path\n_run = run\n\n\n"
+        f"def run(params):\n    _run(params)\n    {edit}\n"
     )
     record = (finished / "dvc.lock").read_text()
     outcome = finished.dvc("repro", "--force", "--single-item", "split", fails=True)

@@ -216,6 +216,7 @@ def test_retries_overlaps_and_restarts(finished, serve, tmp_path):
     task = finished.use_own_package(tmp_path / "edited") / "tasks/select.py"
     task.write_text(
         task.read_text() + "\n_run = run\n\n\ndef run(params):\n    import time\n"
+        "    from pathlib import Path\n"
         "    tries = Path('../tries')\n    tries.write_text(tries.read_text() + '.')\n"
         "    while Path('../hold').exists():\n        time.sleep(0.1)\n"
         "    if tries.read_text() == 'flaky.':\n        raise ConnectionResetError(104, 'Reset')\n"

@@ -96,10 +96,11 @@ def test_an_upgrade_brings_the_new_graph_and_keeps_the_users_params(logits_works
         ("templates/demo.yaml", "\nsets:\n", "\nsets:\n  novelty: 3\n"),
         (
             "tasks/settings/sets.py",
-            "class Sets(Group):\n",
-            "class Sets(Group):\n    novelty: int\n",
+            "class SetsSettings(Group):\n",
+            "class SetsSettings(Group):\n    novelty: int\n",
         ),
     ]:
+        assert old in (package / file).read_text()
         (package / file).write_text((package / file).read_text().replace(old, new))
 
     assert "`calibrant init .`" in workspace.dvc("repro", fails=True).text
