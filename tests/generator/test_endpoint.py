@@ -110,7 +110,7 @@ def test_the_image_goes_where_the_prompt_has_it(server, endpoint):
         {"rejects": {"n", "logprobs", "top_k", "generation_config", "seed"}},
         {"rejects": {"max_tokens"}},
     ],
-    ids=str,
+    ids=" and ".join,
 )
 def test_any_dialect_gives_distinct_samples(server, endpoint, quirks):
     vars(server).update(quirks)
