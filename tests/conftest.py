@@ -34,6 +34,11 @@ def pytest_xdist_auto_num_workers(config):
     return 0 if config.args_source is pytest.Config.ArgsSource.ARGS else None
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Workers must name a test alike, and an archive's bytes hold the time of its making."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A worker takes a whole folder, so that its fixtures are built once, or else a whole file."""
