@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from string import Formatter
 
-from calibrant.conditions import CONDITIONS
 from calibrant.errors import InputError
-from calibrant.io.tables.layout import name_key
 
 IMAGE = "image"  # `{image}` marks where the study's image goes
 FIELD = "field:"  # In a table of studies, a prompt's column has this before its name.
@@ -14,7 +12,7 @@ _REVEALING = (
     *("report", "report_text", "reference", "finding", "impression", "addendum"),
     *("section_finding", "section_impression", "labelled_section", "mesh", "problems"),
     *("answer", "reference_answer", "gold_answer", "correct_answer", "ground_truth", "gold"),
-    *("label", "labelled", "aligned", "verdict", "effusion", "airspace_opacity", *CONDITIONS),
+    *("label", "labelled", "aligned", "verdict", "effusion", "airspace_opacity"),
 )
 
 
@@ -41,7 +39,11 @@ def columns(prompt: str) -> list[str]:
 
 def reveals(column: str) -> bool:
     """Whether its name says that it is the reference, or is derived from it."""
-    return any(name_key(column) in (key, f"{key}s") for key in map(name_key, _REVEALING))
+    from calibrant.conditions import CONDITIONS  # Settings without a prompt load no NumPy.
+    from calibrant.io.tables.layout import name_key
+
+    keys = map(name_key, (*_REVEALING, *CONDITIONS))
+    return any(name_key(column) in (key, f"{key}s") for key in keys)
 
 
 def fill(prompt: str, fields: Mapping[str, str]) -> list[str]:

@@ -25,7 +25,9 @@ def run(cohort, *tasks, additions=None, side=16, trained=None):
         shutil.rmtree(f"data/{folder}", ignore_errors=True)
     params = SimpleNamespace(
         demo=DemoSettings(patients=40, seed=0),
-        ingest=IngestSettings(cohort=cohort, image_size=side, additions=additions),
+        ingest=IngestSettings(task="reports", cohort=cohort, image_size=side, additions=additions),
+        answers=False,
+        prompt_columns=[],
         holdout=HoldoutSettings(
             training_share=0.5,
             max_studies=None,

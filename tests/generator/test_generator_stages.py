@@ -29,6 +29,7 @@ def settings(finetune=(), generate=(), ray=None):
     values["finetune"].update(finetune, epochs=2)
     values["generate"].update(temperature=1.0, top_k=50, n_samples=3, max_tokens=12)
     values["generate"].update(generate)
+    values["embed"].update(encoder=None)
     values["holdout"].update(no_patient_seen=True)
     return Params(**values)
 
