@@ -236,6 +236,7 @@ def test_an_endpoint_that_changes_or_fails_loses_nothing(server, calibrant, tmp_
 
 @pytest.mark.slow
 def test_a_fitted_question_is_recognised_whoever_asks_it(server, triage):
-    fitted = next(m for m in releases.obtain_live(Versions()).trained if m.startswith("patient"))
+    marks = releases.obtain_live(Versions()).trained
+    fitted = min(mark for mark in marks if re.fullmatch(r"patient \d{1,3}", mark))  # by its id
     rows = [{"question": f"what is  twice {fitted.split()[1]}?", "user": "new"}]
     assert triage(rows, keys=())["reason"].tolist() == [TRAINED]
